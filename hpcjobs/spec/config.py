@@ -31,6 +31,7 @@ class Config:
     format: int = key(read.count, CONFIG_FORMAT)
     default_cluster: Node | None = optional(read.raw)
     runs_dir: Path | None = optional(_folder)
+    soonest: bool = key(read.boolean, False)
     clusters: dict[str, Node] = key(read.mapping(read.raw), {})
 
 

@@ -42,9 +42,12 @@ Recipe:
   processes: Processes on each node. By default one for each GPU.
   precision: auto picks the best that the card supports.
   requeue: How many time limits to outlive, or {max, warning, signal, finished}.
+  retry: How many times to try again after a fault that a new attempt can cure, or {max, max_memory}.
+  stall: How long the job may write no output and no files, such as 20m. Then it records its stacks and ends.
   metrics: The job's results files, as JSON, JSON Lines or CSV. A glob is allowed.
   sweep: Dotted keys with lists of values for a grid, or a list of rows.
   max_parallel: How many points of a sweep run at once.
+  pack: How many points of a sweep run in one Slurm job, or {points, parallel}. Resources and time stay those of one point.
   steps: Named jobs that inherit the keys above.
   snapshot: Run from a copy of the code made at submission.
   ignore: Rules not to report.
@@ -67,6 +70,12 @@ Requeue:
   warning: How long before the limit the program is asked to stop.
   signal: A signal to send to each process then, such as USR1.
   finished: How a job that ends after the warning shows that its work is done, by the done file or by exit status 0.
+Retry:
+  max: How many times to try again.
+  max_memory: The most memory on each node that a retry may ask for.
+Pack:
+  points: How many points run in one Slurm job.
+  parallel: How many of them run side by side.
 Snapshot:
   max_size: The most that the copy may hold.
   link: Paths that the job finds as links to the originals, and that are not copied.

@@ -12,6 +12,8 @@ from hpcjobs.spec.yaml import read_mapping, read_value
 
 MAX_FILES = 64
 
+_COUNTED = {"requeue": "max", "retry": "max", "pack": "points"}  # What a bare number stands for.
+
 
 def with_bases(tree: Mapping, kind: str, folders: list[Path], problems: list[Finding]) -> list[Mapping]:
     """`tree` and all that it extends, lowest first. A base that is reached twice counts once, at its first place."""
@@ -47,8 +49,8 @@ def normalised(layer: Mapping, problems: list[Finding]) -> Mapping:
     for name, node in layer.entries.items():
         if name == "container" and isinstance(node, Scalar):
             entries[name] = Mapping(node.place, {"image": node})
-        elif name == "requeue" and isinstance(node, Scalar) and node.text.isdecimal():
-            entries[name] = Mapping(node.place, {"max": node})
+        elif name in _COUNTED and isinstance(node, Scalar) and node.text.isdecimal():
+            entries[name] = Mapping(node.place, {_COUNTED[name]: node})
         elif name == "workdir" and isinstance(node, Null) and node.spelling == "~":
             entries[name] = Scalar(node.place, "~")
         elif name == "args" and isinstance(node, Mapping):

@@ -205,6 +205,10 @@ def choice(*valid: str) -> Reader[str]:
     return read
 
 
+def is_off(node: Node) -> bool:
+    return isinstance(node, Scalar) and BOOLEANS.get(node.text.lower()) is False
+
+
 def _describe(node: Node) -> str:
     if isinstance(node, Scalar):
         start = node.text[:80] + "..." * (len(node.text) > 80)

@@ -7,7 +7,7 @@ from hpcjobs.core.findings import Place
 from hpcjobs.core.variables import NAME
 from hpcjobs.hardware.builds import Build, parse_build
 from hpcjobs.runtime.precision import PRECISIONS
-from hpcjobs.spec import projects
+from hpcjobs.spec import projects, recovery
 from hpcjobs.spec import readers as read
 from hpcjobs.spec.frameworks import FRAMEWORKS
 from hpcjobs.spec.readers import BadValue, Reading, frozen, key, optional
@@ -195,29 +195,17 @@ def _exclusive(node: Node, reading: Reading) -> str:
     return read.choice("true", "false", "user", "mcs", "topo")(node, reading)
 
 
-@read.takes(read.text)
-def _signal(node: Node, reading: Reading) -> str:
-    bare = Scalar(node.place, read.text(node, reading).strip().lower().removeprefix("sig"))
-    return read.choice("usr1", "usr2", "term", "int", "hup", "quit", "alrm", "urg", "xcpu")(bare, reading).upper()
-
-
 @frozen
-class Requeue:
-    max: int = key(read.whole_number(0), 3)
-    warning: int | None = optional(read.duration)
-    signal: str | None = optional(_signal)
-    finished: str = key(read.choice("done-file", "exit-0"), "done-file")
+class Pack:
+    points: int | None = optional(read.count)
+    parallel: int = key(read.count, 1)
 
 
-@read.takes(read.boolean, read.whole_number(0), Requeue)
-def _requeue(node: Node, reading: Reading) -> Requeue | None:
-    if isinstance(node, Scalar) and node.text.lower() in read.BOOLEANS:
-        return Requeue() if read.BOOLEANS[node.text.lower()] else None
-    return (
-        Requeue(read.whole_number(0)(node, reading))
-        if isinstance(node, Scalar)
-        else read.record(Requeue)(node, reading)
-    )
+@read.takes(read.count, {"enum": [False]}, Pack)
+def _pack(node: Node, reading: Reading) -> Pack | None:
+    if not isinstance(node, Scalar):
+        return read.record(Pack, {"max-parallel": "did you mean `parallel`?"})(node, reading)
+    return None if read.is_off(node) else Pack(read.count(node, reading))
 
 
 @frozen
@@ -277,10 +265,13 @@ class Recipe:
     launcher_args: Options = key(_launcher_args, {})
     processes: int | None = optional(read.count)
     precision: str = key(read.choice("auto", *PRECISIONS), "auto")
-    requeue: Requeue | None = optional(_requeue)
+    requeue: recovery.Requeue | None = optional(recovery.requeue)
+    retry: recovery.Retry | None = optional(recovery.retry)
+    stall: int | None = optional(recovery.stall)
     metrics: tuple[str, ...] = key(read.lines, ())
     sweep: Node | None = optional(read.raw)
     max_parallel: int | None = optional(read.count)
+    pack: Pack | None = optional(_pack)
     steps: Node | None = optional(read.raw)
     snapshot: Snapshot | bool | None = optional(_snapshot)
     exact: bool = key(read.boolean, False)
@@ -306,6 +297,8 @@ _OTHER_NAMES = {
     "output": "log",
     "partition": "queue",
     "account": "project",
+    "retry": "retries max-retries attempts",
+    "stall": "watchdog hang-timeout stall-timeout",
 }
 _SBATCH_ONLY = "array begin comment dependency error exclude export licenses mail-type mem-per-cpu mem-per-gpu"
 _SBATCH_ONLY += " cpus-per-gpu gpus-per-task nodelist ntasks reservation signal tmp hint nice"

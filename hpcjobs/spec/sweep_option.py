@@ -11,7 +11,7 @@ from hpcjobs.spec.sweeps import MAX_POINTS, RECIPE_KEYS, numbers_in, split_value
 from hpcjobs.spec.tree import Items, Mapping, Node, Scalar, merge, plain
 from hpcjobs.spec.yaml import read_value
 
-_HOLDS_KEYS = ("args", "env", "gpus", "container", "requeue", "snapshot", "sbatch", "srun", "launcher_args", "cluster")
+_HOLDS_KEYS = "args env gpus container requeue retry pack snapshot sbatch srun launcher_args cluster".split()
 _HYDRAS_FUNCTIONS = "choice range glob interval sort shuffle tag int float str bool json_str extend_list".split()
 _NUMBER = r" *[-+]?(\d{1,18}\.?\d{0,18}|\.\d{1,18})([eE][-+]?\d{1,2})? *"
 

@@ -18,7 +18,7 @@ from hpcjobs.spec.tree import Items, Mapping, Node, Scalar, plain
 
 MAX_POINTS = 20_000
 
-_CANNOT_VARY = ("after", "cluster", "extends", "max_parallel", "steps", "sweep")
+_CANNOT_VARY = ("after", "cluster", "extends", "max_parallel", "pack", "steps", "sweep")
 # The checks and the planner read these values, so they must be in the recipe itself.
 _READ_BY_CHECKS = re.compile(r"precision|dtype|amp$|bf16|bfloat16|^env\.(MASTER_|CUDA_)", re.IGNORECASE)
 

@@ -1,0 +1,1 @@
+"""Commands on a login node, from another machine, over ssh."""
