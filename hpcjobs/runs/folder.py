@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +26,8 @@ GPU_USE = "gpu-use.csv"
 POINT = "point.json"
 USAGE = "usage.json"
 LABELS = "hpcjobs-labels.json"
+ATTEMPTS = "attempts"
+CHANGE = "attempt.json"
 
 T = TypeVar("T")
 
@@ -60,6 +62,14 @@ class RunRecord:
         return self.code is not None and bool(self.code.get("snapshot", True))
 
 
+@dataclass(frozen=True)
+class Change:
+    """What an attempt with another recipe or other code adds to the run's record."""
+
+    jobs: list[JobRecord]
+    code: dict[str, Any] | None = None
+
+
 @dataclass
 class Queued:
     """One job of the record, as it was handed to a backend."""
@@ -88,6 +98,7 @@ class Submission:
     user: int = field(default_factory=os.getuid)
     submitter: str | None = None  # The process on `host` that hands the jobs over; empty once it has given up.
     trial: str | None = None  # The folder of the run that must succeed before these jobs start.
+    files: str = ""  # If it changed the run: its folder in `attempts`, relative to the run's.
 
     @property
     def unanswered(self) -> list[Queued]:
@@ -96,7 +107,8 @@ class Submission:
 
 class Run:
     def __init__(self, path: Path, record: RunRecord) -> None:
-        self.path, self.record = path, record
+        self.path, self.record, self._first = path, record, record
+        self.changes: dict[str, Change] = {"": Change(record.jobs, record.code)}  # By folder, oldest first.
 
     @property
     def id(self) -> str:
@@ -104,15 +116,28 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> "Run":
-        data = read_record(path / RECORD)
-        try:
-            jobs = [_typed(JobRecord, job) for job in data["jobs"]]
-            return cls(path.resolve(), _typed(RunRecord, {**data, "jobs": jobs}))
-        except (KeyError, TypeError) as problem:
-            raise _damaged(path / RECORD, f"an entry is missing or wrong ({problem})") from None
+        run = cls(path.resolve(), _with_jobs(RunRecord, path / RECORD))
+        if os.path.isdir(path / ATTEMPTS):
+            run.submissions()
+        return run
 
     def save(self, mode: int) -> None:
-        write_record(self.path / RECORD, asdict(self.record), mode)
+        write_record(self.path / RECORD, asdict(self._first), mode)
+
+    def take_changes(self, folders: Sequence[str]) -> None:
+        """`record` then has the jobs of each change after those of the first attempt, and the code of the last."""
+        later = {folder: _with_jobs(Change, self.path / folder / CHANGE) for folder in folders}
+        self.changes = {"": self.changes[""], **later}
+        changes = list(self.changes.values())
+        self.record = replace(self._first, jobs=[job for each in changes for job in each.jobs], code=changes[-1].code)
+
+    @property
+    def files(self) -> Path:
+        """The folder of the recipe and the scripts that the next attempt starts from."""
+        return self.path / next(reversed(self.changes))
+
+    def files_of(self, job: JobRecord) -> Path:
+        return (self.path / job.script).parent
 
     def job_folder(self, job: int, task: int | None) -> Path:
         record = self.record.jobs[job]
@@ -123,10 +148,11 @@ class Run:
         folder = self.path / "submissions"
         names = os.listdir(folder) if os.path.isdir(folder) else []
         numbers = sorted(int(match[1]) for name in names if (match := re.fullmatch(r"(\d+)\.json", name)))
-        return [self._submission(folder / f"{number}.json") for number in numbers]
+        records = {path: read_record(path) for path in (folder / f"{number}.json" for number in numbers)}
+        self.take_changes([str(data["files"]) for data in records.values() if data.get("files")])
+        return [self._submission(path, data) for path, data in records.items()]
 
-    def _submission(self, path: Path) -> Submission:
-        data = read_record(path)
+    def _submission(self, path: Path, data: dict[str, Any]) -> Submission:
         try:
             queued = [_typed(Queued, entry) for entry in data["queued"]]
             for entry in queued:
@@ -175,6 +201,14 @@ class Run:
 
     def _submission_path(self, submission: Submission, kind: str = "") -> Path:
         return self.path / "submissions" / f"{submission.number}{kind}.json"
+
+
+def _with_jobs(kind: type[T], path: Path) -> T:
+    data = read_record(path)
+    try:
+        return _typed(kind, {**data, "jobs": [_typed(JobRecord, job) for job in data["jobs"]]})
+    except (KeyError, TypeError) as problem:
+        raise _damaged(path, f"an entry is missing or wrong ({problem})") from None
 
 
 def _typed(kind: type[T], data: dict[str, Any]) -> T:
