@@ -10,9 +10,9 @@ from hpcjobs.checks.secrets import literal_secret
 from hpcjobs.core.findings import Finding, in_reading_order
 from hpcjobs.planning.plan import Plan
 from hpcjobs.spec.cluster import Cluster
+from hpcjobs.spec.misspelt_sweeps import misspelt_sweep
 from hpcjobs.spec.readers import Reading
 from hpcjobs.spec.recipe import Recipe, read_recipe
-from hpcjobs.spec.sweeps import misspelt_sweep
 from hpcjobs.spec.tree import Items, Mapping, Node, Scalar
 
 Values = Iterable[tuple[str, Node]]

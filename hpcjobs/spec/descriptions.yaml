@@ -45,7 +45,7 @@ Recipe:
   retry: How many times to try again after a fault that a new attempt can cure, or {max, max_memory}.
   stall: How long the job may write no output and no files, such as 20m. Then it records its stacks and ends.
   metrics: The job's results files, as JSON, JSON Lines or CSV. A glob is allowed.
-  sweep: Dotted keys with lists of values for a grid, or a list of rows.
+  sweep: "A grid of dotted keys, each with a list of values, {range: N}, {lines: FILE} or {glob: PATTERN}; or a list of rows."
   max_parallel: How many points of a sweep run at once.
   pack: How many points of a sweep run in one Slurm job, or {points, parallel}. Resources and time stay those of one point.
   steps: Named jobs that inherit the keys above.

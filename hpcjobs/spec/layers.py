@@ -7,6 +7,7 @@ from hpcjobs.core.findings import Finding, Place, Refusal, error, refusal
 from hpcjobs.core.locations import locate
 from hpcjobs.spec.readers import BadValue
 from hpcjobs.spec.recipe import gpus_longhand
+from hpcjobs.spec.sweeps import SOURCES, source_of
 from hpcjobs.spec.tree import Items, Mapping, Node, Null, Scalar
 from hpcjobs.spec.yaml import read_mapping, read_value
 
@@ -94,9 +95,22 @@ def _sweep_with_dotted_keys(node: Node, problems: list[Finding], is_row: bool = 
     for name, value in node.entries.items():
         if isinstance(value, Mapping) and re.fullmatch(r"-?\d+\.\.[-\d.]+", inside := " ".join(value.entries)):
             value = Scalar(value.place, f"{{{inside}}}")  # The shell's {0..9}.
-        is_group = isinstance(value, Mapping) and (not is_row or name.partition(".")[0] in ("args", "env"))
-        pairs += _dotted(value, f"{name}.") if is_group else [(name, value)]  # type: ignore[arg-type]
+        if not is_row:
+            pairs += _axes(name, value)
+        elif isinstance(value, Mapping) and name.partition(".")[0] in ("args", "env"):
+            pairs += _dotted(value, f"{name}.")
+        else:
+            pairs.append((name, value))
     return _unique(node, pairs, problems)
+
+
+def _axes(name: str, node: Node) -> list[tuple[str, Node]]:
+    if name not in ("args", "env") and (source := source_of(node)):
+        # The nulls make it replace a source of another kind in a lower layer.
+        return [(name, Mapping(node.place, {**dict.fromkeys(SOURCES, Null(node.place)), source[0]: source[1]}))]
+    if not isinstance(node, Mapping) or not node.entries:
+        return [(name, node)]
+    return [axis for key, value in node.entries.items() for axis in _axes(f"{name}.{key}", value)]
 
 
 def override(assignment: str, below: Mapping, problems: list[Finding]) -> Mapping:
@@ -121,6 +135,10 @@ def setting(dotted: str, node: Node, below: Mapping, problems: list[Finding]) ->
             name,
             setting(within, node, step if isinstance(step, Mapping) else Mapping(node.place, {}), problems),
         )
+    axis, _, kind = rest.rpartition(".")
+    if first == "sweep" and kind in SOURCES and axis not in ("", "args", "env") and isinstance(node, Scalar):
+        is_written_so = isinstance(current, Mapping) and rest in current.entries
+        rest, node = (rest, node) if is_written_so else (axis, Mapping(node.place, {kind: node}))
     for name in reversed([rest] if first in ("args", "env", "sweep") else rest.split(".")):
         node = Mapping(node.place, {name: node})
     # `gpus.count=2` over `gpus: a100:4` keeps the type.

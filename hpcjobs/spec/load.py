@@ -72,6 +72,10 @@ def load_recipe(
         layers = [*(layer for node in lower if node and (layer := _defaults_layer(node, problems))), *layers]
     named = Mapping(Place(str(path), 1), {"name": Scalar(Place(str(path), 1), escape(path.stem))})
     tree = merge_all([named, merge_all(layers)]).without("extends", "cluster")
+    if not tree.entries.keys().isdisjoint(("sweep", "steps")):
+        from hpcjobs.spec.sweep_sources import with_values_listed
+
+        tree = with_values_listed(tree, environ, problems)
 
     # Each layer alone, so that a fault shows even where a higher layer hides it.
     for layer in layers:

@@ -5,10 +5,11 @@ from collections import abc
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from hpcjobs.core.findings import Finding, Place, Refusal, error, refusal, suggest
+from hpcjobs.core.findings import Finding, Place, Refusal, error, raise_errors, refusal, suggest
 from hpcjobs.core.variables import escape
 from hpcjobs.spec import readers as read
 from hpcjobs.spec.layers import normalised, setting
+from hpcjobs.spec.misspelt_sweeps import misspelt_sweep
 from hpcjobs.spec.readers import Reading
 from hpcjobs.spec.recipe import ENVIRONMENT_KEYS, Recipe
 from hpcjobs.spec.sweeps import Point, Sweep, expand_sweep, sweep_size
@@ -115,6 +116,7 @@ def _sweep(recipe: Recipe, problems: list[Finding]) -> Sweep:
         message = "a sweep makes its own job arrays, so it cannot have `sbatch.array` too"
         problems.append(error("conflict", recipe.origins.place("sbatch.array"), message, "sweep over a value instead"))
     try:
+        raise_errors(each for each in misspelt_sweep(recipe.origins.nodes["sweep"]) if each.severity == "error")
         return expand_sweep(recipe.origins.nodes["sweep"])
     except Refusal as refused:
         problems.extend(refused.findings)

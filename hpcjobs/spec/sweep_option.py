@@ -1,19 +1,17 @@
 """`--sweep KEY=A,B`, which is also how Hydra's command line spells a sweep."""
 
-import math
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 
 from hpcjobs.core.findings import Finding, Place, Refusal, nearest, refusal, suggest
 from hpcjobs.spec.layers import normalised
-from hpcjobs.spec.sweeps import MAX_POINTS, RECIPE_KEYS, numbers_in, split_values
+from hpcjobs.spec.sweep_sources import numbers_between
+from hpcjobs.spec.sweeps import RECIPE_KEYS, SOURCES, limit_points, numbers_in, source_of, split_values
 from hpcjobs.spec.tree import Items, Mapping, Node, Scalar, merge, plain
 from hpcjobs.spec.yaml import read_value
 
 _HOLDS_KEYS = "args env gpus container requeue retry pack snapshot sbatch srun launcher_args cluster".split()
 _HYDRAS_FUNCTIONS = "choice range glob interval sort shuffle tag int float str bool json_str extend_list".split()
-_NUMBER = r" *[-+]?(\d{1,18}\.?\d{0,18}|\.\d{1,18})([eE][-+]?\d{1,2})? *"
 
 
 def sweep_layers(options: tuple[str, ...], below: Mapping, problems: list[Finding]) -> Iterator[Mapping]:
@@ -33,7 +31,10 @@ def sweep_layers(options: tuple[str, ...], below: Mapping, problems: list[Findin
             raise refusal("duplicate-key", place, f"`{key}` is swept twice", "give all its values in one --sweep")
         seen.add((step, key))
         is_for_hydra = key.startswith("args.") and _is_hydra(recipe)
-        values = [_value(each, is_for_hydra, place, problems) for each in _texts(typed, text, place)]
+        if re.fullmatch(rf"\{{ *({'|'.join(SOURCES)}): .*\}}", text):
+            values = [read_value(text, place, problems)]
+        else:
+            values = [_value(each, is_for_hydra, place, problems) for each in _texts(typed, text, place)]
         layer = Mapping(place, {"sweep": _crossed(recipe.entries.get("sweep"), key, values, place)})
         layer = normalised(Mapping(place, {"steps": Mapping(place, {step: layer})}) if step else layer, problems)
         below = merge(below, layer)
@@ -147,7 +148,8 @@ def _texts(key: str, text: str, place: Place) -> list[str]:
     if call and call[1] == "choice":
         return _texts(key, call[2], place)
     if call and call[1] == "range":
-        return _range(call[2].split(","), place)
+        fix = "write `range(STOP)`, `range(START,STOP)` or `range(START,STOP,STEP)`; STOP is left out"
+        return numbers_between(call[2].split(","), place, fix)
     if call:
         fix = f"list the values, as in `{key}=A,B`, or use `range(START,STOP,STEP)`"
         raise refusal("bad-value", place, f"--sweep does not read Hydra's `{call[1]}`", fix)
@@ -168,25 +170,6 @@ def _refuse_several_in_one(key: str, text: str, place: Place) -> None:
     raise refusal("bad-value", place, f"`{text}` is one value, so the sweep would not vary it", fix)
 
 
-def _range(bounds: list[str], place: Place) -> list[str]:
-    """As in Python, but fractions are allowed, and stay exact."""
-    fix = "write `range(STOP)`, `range(START,STOP)` or `range(START,STOP,STEP)`; STOP is left out"
-    if len(bounds) > 3 or not all(re.fullmatch(_NUMBER, each) for each in bounds):
-        raise refusal("bad-value", place, "`range` takes one to three numbers", fix)
-    start, stop, step, *_ = map(Decimal, [*bounds, "1"] if bounds[1:] else ["0", *bounds, "1"])
-    count = math.ceil((stop - start) / step) if step else 0
-    if count < 1:
-        raise refusal("bad-value", place, "the range is empty", fix)
-    _limit(count, place)
-    return [f"{start + index * step:f}" for index in range(count)]
-
-
-def _limit(points: int, place: Place) -> None:
-    if points > MAX_POINTS:
-        message = f"the sweep has {points:,} points, and the limit is {MAX_POINTS:,}"
-        raise refusal("too-large", place, message, "split it, or let each job try several values")
-
-
 def _value(text: str, is_for_hydra: bool, place: Place, problems: list[Finding]) -> Node:
     """Hydra reads quotes, brackets and `null` itself, so it gets them as they were typed."""
     node = Scalar(place, text) if is_for_hydra else read_value(text.replace("\\,", ","), place, problems)
@@ -195,6 +178,10 @@ def _value(text: str, is_for_hydra: bool, place: Place, problems: list[Finding])
 
 def _crossed(sweep: Node | None, key: str, values: list[Node], place: Place) -> Node:
     """A grid merges with the one below it. Rows are replaced, so each is written out with each value."""
+    if source_of(values[0]) and not values[1:]:
+        if isinstance(sweep, Items):
+            raise refusal("bad-value", place, "the recipe's sweep has rows, which need listed values", "list them")
+        return Mapping(place, {key: values[0]})
     if not isinstance(sweep, Items):
         if any(isinstance(value, Mapping) for value in values) and key.startswith(("args.", "env.")):
             raise refusal("bad-value", place, f"a map is no value for `{key}`", "put each value in quotes")
@@ -203,5 +190,5 @@ def _crossed(sweep: Node | None, key: str, values: list[Node], place: Place) -> 
         return sweep  # Its own fault is reported.
     others = [row.without(key) for row in sweep.items if isinstance(row, Mapping)]
     rows = {repr(plain(row)): row for row in others}.values()
-    _limit(len(rows) * len(values), place)
+    limit_points(len(rows) * len(values), place)
     return Items(sweep.place, tuple(row.with_entry(key, value) for row in rows for value in values))

@@ -243,11 +243,17 @@ def test_a_backslash_at_the_end_of_a_line_continues_it(project, run):
         ("sweep:\n  - nodes: [1, 2]\n  - env.A: [3, 4]", "bad-value", "error", 2, "remove the dashes"),
         ("sweep:\n  args.lr:\n    values: [1, 2]", "misread-sweep", "warning", 3, "`args.lr: [1, 2]`"),
         ("sweep:\n  args.lr: {min: 0, max: 1}", "misread-sweep", "warning", 2, "`args.lr: ["),
-        ("sweep:\n  args.n: {range: 9}", "misread-sweep", "warning", 2, "`args.n: ["),
+        ("sweep:\n  args.n.range: 9", "misread-sweep", "warning", 2, "`args.n: {range: 9}`"),
+        ("sweep:\n  args.n: {range: [1, 9]}", "misread-sweep", "warning", 2, '`args.n: {range: "1:9"}`'),
+        ("sweep:\n  args.n: {range: 9, step: 2}", "misread-sweep", "warning", 2, "START:STOP:STEP"),
+        ("sweep:\n  env.N: {glob: [a, b]}", "bad-value", "error", 2, "with one text"),
+        ("sweep:\n  args: {lines: a.txt}", "misread-sweep", "warning", 2, "`args.NAME: {lines: ...}`"),
+        ("sweep:\n  - args.n: {range: 9}", "misread-sweep", "warning", 2, "remove the dashes"),
+        ("sweep:\n  - nodes: {range: 9}", "bad-value", "error", 2, "remove the dashes"),
         ("sweep:\n  env.A: {values: [1, 2]}", "bad-value", "error", 2, "`env.A: [1, 2]`"),
         ("sweep:\n  parameters:\n    lr: {values: [1]}", "unknown-key", "error", 3, "`args.lr: [...]`"),
         ("sweep: {lr: [1, 2]}", "unknown-key", "error", 1, "`args.lr: [...]`"),
-        ("sweep: {args.shard: 0..199}", "misread-sweep", "warning", 1, "seq -s, 0 199"),
+        ("sweep: {args.shard: 0..199}", "misread-sweep", "warning", 1, "`args.shard: {range: 200}`"),
         ("sweep: {args.shard: [1..3]}", "misread-sweep", "warning", 1, "[1, 2, 3]"),
         ("sweep:\n  - args.n: 1..3", "misread-sweep", "warning", 2, "[1, 2, 3]"),
         ("sweep:\n  args.n:\n    - 1, 2", "misread-sweep", "warning", 3, "[1, 2]"),
@@ -259,7 +265,7 @@ def test_a_backslash_at_the_end_of_a_line_continues_it(project, run):
         ("sweep:\n  env.A: [1, 2, ..., 9]", "misread-sweep", "warning", 2, "every value"),
         ("sweep:\n  args.lr: [0.1 0.2]", "misread-sweep", "warning", 2, "[0.1, 0.2]"),
         ("sweep:\n  args.opt: adam sgd", "misread-sweep", "warning", 2, "[adam, sgd]"),
-        ("sweep:\n  args.file: data/*.csv", "misread-sweep", "warning", 2, "every value"),
+        ("sweep:\n  args.file: data/*.csv", "misread-sweep", "warning", 2, "{glob: 'data/*.csv'}"),
         ("sweep:\n  args.lr:\n  args.n: [1, 2]", "empty-value", "warning", 2, "give one"),
         ("constraint: [a, b]", "bad-value", "error", 1, "`a&b`"),
     ],
@@ -349,10 +355,8 @@ def test_other_lists_may_have_commas(project):
 
 
 def test_the_fix_for_a_long_range_works(project):
-    (finding,) = found(project, "sweep: {args.shard: 0..199}")
-    option = finding["fix"].split("`")[1]
-    assignment = project.sh(f"printf %s {option.removeprefix('--set ')}")
-    assert project.header(BASE + "run: x\nsweep: {args.shard: 0..199}\n", "--set", assignment)["array"] == "0-199"
+    (finding,) = found(project, "sweep: {args.shard: 1..200}")
+    assert project.header(BASE + f"run: x\nsweep: {{{finding['fix'].split('`')[1]}}}\n")["array"] == "0-199"
 
 
 def test_a_profiles_lists_may_have_commas(project):
