@@ -8,7 +8,7 @@ import contextlib
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hpcjobs.backends import NotQueuedError, Report, backend_named, latest_tasks
@@ -19,6 +19,9 @@ from hpcjobs.runs.folder import Queued, Run, Submission
 from hpcjobs.runs.processes import process_name
 from hpcjobs.runs.tasks import Task, clear_status_files
 from hpcjobs.slurm.values import array_indices
+
+# Told of each run and submission number before it is claimed. A laptop notes them, in case its connection breaks.
+witnesses: list[Callable[[Run, int], None]] = []
 
 
 def first_queue(run: Run) -> list[Queued]:
@@ -32,6 +35,8 @@ def dispatch(
     run: Run, queue: list[Queued], backend: str, number: int, report: Report, trial: Run | None = None
 ) -> Submission:
     """With a `trial`, the jobs start only once that has passed."""
+    for witness in witnesses:
+        witness(run, number)
     submission = Submission(number, backend, socket.gethostname(), time.time(), queue)
     submission.trial = str(trial.path) if trial else None
     backend_named(backend).identify(submission)
