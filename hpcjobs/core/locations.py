@@ -11,6 +11,7 @@ _SUFFIXES = (".yaml", ".yml")
 _MOST_SCANNED, _MOST_SUGGESTED = 1000, 200
 _PACKAGE = Path(__file__).parent.parent
 MARKS_OF_NO_CODE = ("pyvenv.cfg", "conda-meta", "hpcjobs.json")  # In an environment's folder, or a run's.
+laptop_settings: list[Path] = []  # Under `--host`, the copy of the laptop's config and profiles, which come first.
 
 
 def bundled(folder: str) -> Path:
@@ -28,7 +29,9 @@ def recipe_folders() -> list[Path]:
 
 
 def profile_folders(use_config: bool) -> list[Path]:
-    return [home() / "clusters"] * use_config + [bundled("recipes") / "clusters"]
+    return [folder / "clusters" for folder in (*laptop_settings, home())] * use_config + [
+        bundled("recipes") / "clusters"
+    ]
 
 
 def named_files(folders: list[Path]) -> dict[str, Path]:
