@@ -86,5 +86,7 @@ def latest_tasks(run: Run, submissions: list[Submission]) -> list[Task]:
         backend = backend_named(submission.backend)
         for queued in submission.queued:
             for index in queued.indices:
-                tasks[queued.job, index] = Task(run, submission, queued, index, backend)
+                task = Task(run, submission, queued, index, backend)
+                # An attempt with a change has job records of its own, for the same folders.
+                tasks[task.job.step, index if task.point is None else task.point] = task
     return list(tasks.values())

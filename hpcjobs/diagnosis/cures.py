@@ -1,0 +1,61 @@
+"""What a new attempt needs in order to do better. The key `cure` in known/*.ini says which causes have one."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcjobs.core.units import divide_up
+from hpcjobs.diagnosis.causes import Cause, all_rules
+from hpcjobs.slurm.values import BadHostList, expand_hosts
+
+_TAIL_BYTES = 1024 * 1024
+_FAILED_NODE = re.compile(r"srun: error: Node failure on (\S+)|Task launch for \S+ failed on node ([\w.-]+)")
+_FAILED_TASK = re.compile(r"srun: error: ([\w.-]+): tasks? [\d,-]+: (?!Terminated|Killed)")
+_RANK = re.compile(r"\[rank(\d+)\]")
+
+
+def cure_of(cause_id: str) -> str | None:
+    """`memory`, `node` or `restart`; None where the same job would fail again."""
+    return all_rules()[cause_id].cure
+
+
+def more_memory(mib: int) -> int:
+    """Twice as much, in whole GiB."""
+    return divide_up(2 * mib, 1024) * 1024
+
+
+def blamed_nodes(
+    logs: Sequence[Path], offset: int, cause: Cause, nodes: Sequence[str] = (), ranks: int = 0
+) -> list[str]:
+    """Where a cause with the cure `node` arose; empty if nothing tells. `nodes` and `ranks` are the job's, if known."""
+    if len(nodes) == 1:
+        return list(nodes)
+    text = log_ends(logs, offset).rpartition("\nhpcjobs: start ")[2]
+    if (named := failed_nodes(text)) or cause.id == "node-failure":
+        return named
+    if (rank := _RANK.search(cause.evidence)) and nodes and int(rank[1]) < ranks:
+        return [nodes[int(rank[1]) * len(nodes) // ranks]]
+    return _FAILED_TASK.findall(text)[:1]
+
+
+def failed_nodes(text: str) -> list[str]:
+    """Those that srun names as such."""
+    try:
+        hosts = (host for found in _FAILED_NODE.finditer(text) for host in expand_hosts(found[1] or found[2]))
+        return list(dict.fromkeys(hosts))
+    except BadHostList:
+        return []
+
+
+def log_ends(logs: Sequence[Path], offset: int) -> str:
+    """`offset` is the byte of the first log at which the attempt starts."""
+    parts = []
+    for index, path in enumerate(logs):
+        try:
+            with path.open("rb") as file:
+                file.seek(max(0 if index else offset, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+                parts.append(file.read().decode(errors="replace"))
+        except OSError:
+            continue
+    return "\n".join(parts)
