@@ -15,9 +15,10 @@ _FAILED_TASK = re.compile(r"srun: error: ([\w.-]+): tasks? [\d,-]+: (?!Terminate
 _RANK = re.compile(r"\[rank(\d+)\]")
 
 
-def cure_of(cause_id: str) -> str | None:
+def cure_of(cause: Cause) -> str | None:
     """`memory`, `node` or `restart`; None where the same job would fail again."""
-    return all_rules()[cause_id].cure
+    rule, text = all_rules()[cause.id], cause.evidence
+    return rule.cure if not rule.cure_if or any(each.found_in(text, text.lower()) for each in rule.cure_if) else None
 
 
 def more_memory(mib: int) -> int:
