@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from hpcjobs.core.files import read_text
+from hpcjobs.core.files import MAX_FILE_BYTES, read_text
 from hpcjobs.core.findings import Finding, Place, Refusal, add_problem, error, refusal
 from hpcjobs.spec.tree import Items, Line, Mapping, Node, Null, Scalar
 
@@ -61,9 +61,9 @@ def _starts(text: str, below: list[str], first_number: int, style: str) -> list[
     return starts[::-1]
 
 
-def read_mapping(path: Path, problems: list[Finding]) -> Mapping:
+def read_mapping(path: Path, problems: list[Finding], limit: int = MAX_FILE_BYTES) -> Mapping:
     """Read a file of keys. Faults that leave the rest readable are added to `problems`."""
-    text = read_text(path)
+    text = read_text(path, limit)
     if text.lstrip().startswith("```"):  # Copied from Markdown with its fence. The lines keep their numbers.
         text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
     node = _parse(text, Place(str(path), 1), problems)
