@@ -116,6 +116,8 @@ def _request(
 ) -> SubmitRequest:
     job = run.record.jobs[queued.job]
     overrides: Directives = {"output": os.path.join(as_pattern(str(run.path)), job.log)}
+    if submission.number > 1 and "open-mode" not in job.directives:
+        overrides["open-mode"] = "append"  # Or Slurm wipes the log of the attempts before.
     if queued.tasks is not None:
         _, percent, own_throttle = str(job.directives["array"]).partition("%")
         overrides["array"] = throttled(format_array(queued.tasks) + percent + own_throttle, waits.throttle)

@@ -17,7 +17,8 @@ _LONGEST_GAP = 400
 _SHORT_WORD = 5
 
 _KEYS = set("cause fix brief role match hint explains fallback late state reason exit example".split())
-_KEYS |= set("refines says inside path given log either unless".split())
+_KEYS |= set("refines says inside path given log either unless cure cure_if".split())
+_CURES = (None, "memory", "node", "restart")
 _NAMES = {name.lower(): name for name in "CPU CUDA GPU GPUs Hydra MPI NCCL NFS Python QOS Ray Slurm".split()}
 
 
@@ -112,6 +113,8 @@ class Rule:
     reasons: tuple[str, ...]
     exit_codes: tuple[int, ...]
     examples: tuple[str, ...]
+    cure: str | None
+    cure_if: tuple[Phrase, ...]
 
 
 @cache
@@ -131,6 +134,8 @@ def read_rules(path: Path) -> Iterator[Rule]:
         entry = dict(parser.items(name))
         if misspelt := (entry.keys() - _KEYS) | ({"cause", "fix"} - entry.keys()):
             raise ValueError(f"{path}: the cause {name} has unknown or missing keys: {', '.join(sorted(misspelt))}")
+        if entry.get("cure") not in _CURES:
+            raise ValueError(f"{path}: the cause {name} has an unknown cure: {entry['cure']}")
         reasons = tuple(entry.get("reason", "").split())
         # Where a site refuses instead of queueing, sbatch prints the limit's name as an error.
         refusals = [f"error: {reason.rstrip('*')}" for reason in reasons if reason.startswith(("QOS", "Assoc"))]
@@ -159,6 +164,8 @@ def read_rules(path: Path) -> Iterator[Rule]:
             reasons=reasons,
             exit_codes=tuple(map(int, entry.get("exit", "").split())),
             examples=_lines(entry.get("example", "")),
+            cure=entry.get("cure"),
+            cure_if=_phrases(entry, "cure_if"),
         )
 
 
