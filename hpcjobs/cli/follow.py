@@ -10,6 +10,7 @@ import click
 from hpcjobs import api
 from hpcjobs.cli.common import print_json, report, tell
 from hpcjobs.cli.why import print_causes
+from hpcjobs.remote.link import laptop
 
 wait_option = click.option("--wait", is_flag=True, help="Follow the log, and exit with the job's outcome.")
 
@@ -24,6 +25,8 @@ class Printer:
         self.reported: set[api.Finding] = set()
 
     def status(self, status: api.Status) -> None:
+        if channel := laptop():
+            channel.following(status.run)
         self.has_several = len(status.jobs) > 1
         self.findings(status)
         reason = next((job.reason for job in status.jobs if job.state == status.state and job.reason), None)

@@ -1,8 +1,11 @@
 """Messages between the laptop and the login node, over one ssh session's input and output."""
 
+import contextlib
 import json
+import signal
 import struct
 import threading
+from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 _LENGTHS = struct.Struct("!II")  # Of the JSON, and of the bytes after it.
@@ -19,7 +22,7 @@ class Message(NamedTuple):
 
 
 class Channel:
-    """Any thread may send, and one at a time may receive. A message is held in memory, so send a large file in parts."""
+    """Any thread may send, and one at a time may receive. A message is held in memory: send large files in parts."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         """Both streams are buffered ones, which read and write all that they are asked to."""
@@ -57,3 +60,13 @@ class Channel:
         if len(data) < count:
             raise Disconnected
         return data
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """Ctrl-C and a hang-up wait until afterwards. A thread or a process that is started meanwhile never gets them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGHUP))
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -3,20 +3,24 @@
 import copy
 import itertools
 import os
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
 from hpcjobs.core.files import write_atomically
-from hpcjobs.core.findings import Finding, Refusal, refusal
-from hpcjobs.core.locations import home
+from hpcjobs.core.findings import Finding, Place, Refusal, refusal
+from hpcjobs.core.locations import home, laptop_settings
 from hpcjobs.core.permissions import widest_mode
 from hpcjobs.core.variables import UnsetVariable, expand
 from hpcjobs.spec import readers as read
 from hpcjobs.spec.readers import Reading, frozen, key, optional
-from hpcjobs.spec.tree import Node, Scalar, plain
+from hpcjobs.spec.tree import Mapping, Node, Scalar, merge_all, plain
 from hpcjobs.spec.yaml import read_mapping, to_yaml
 
 CONFIG_FORMAT = 1
+CONFIG = "config.yaml"
+FOR_THIS_HOST = "host.yaml"  # Beside the copy of a laptop's config: the keys that depend on the host.
+ALIAS = r"[^\s'\"`$\\;&|<>(){}-][^\s'\"`$\\;&|<>(){}]*"  # What ssh takes for a destination.
 
 
 def _folder(node: Node, reading: Reading) -> Path:
@@ -27,40 +31,83 @@ def _folder(node: Node, reading: Reading) -> Path:
 
 
 @frozen
+class Host:
+    setup: str | None = optional(read.text)
+    runs_dir: str | None = optional(read.line)
+    multiplex: bool = key(read.boolean, True)
+
+
+@frozen
 class Config:
     format: int = key(read.count, CONFIG_FORMAT)
     default_cluster: Node | None = optional(read.raw)
     runs_dir: Path | None = optional(_folder)
     soonest: bool = key(read.boolean, False)
-    clusters: dict[str, Node] = key(read.mapping(read.raw), {})
+    clusters: dict[str, Node] = key(read.mapping(read.raw), {})  # Recipe keys alone.
+    hosts: dict[str, Host] = key(read.mapping(read.record(Host), (ALIAS, "what you type after `ssh`")), {})
+    cluster_hosts: dict[str, str] = field(default_factory=dict)  # The `host` of each cluster that has one.
 
 
-def load_config() -> Config:
-    path = home() / "config.yaml"
-    if not os.path.exists(path):
-        return Config()
+def load_config(with_runs_dir: bool = True) -> Config:
+    """On a login node that a laptop drives, the laptop's config is laid over the login node's own."""
     problems: list[Finding] = []
+    layers = [_read(home() / CONFIG, problems)]
+    for folder in laptop_settings:
+        layers.append(merge_all([_read(folder / name, problems) for name in (CONFIG, FOR_THIS_HOST)]))
+    tree, reading = merge_all(layers), Reading("", problems, {})
+    hosts, tree = _without_hosts(tree, reading)
+    if not with_runs_dir or (hosts and not laptop_settings and _lacks_a_variable(tree.entries.get("runs_dir"))):
+        tree = tree.without("runs_dir")  # It is meant for a login node.
+    hints = {"cluster": "did you mean `default_cluster`?", "host": "write it under its cluster: `clusters.NAME.host`"}
+    config = read.record(Config, hints)(tree, reading)
+    if problems:
+        raise Refusal(*problems)
+    return replace(config, cluster_hosts=hosts)
+
+
+def _read(path: Path, problems: list[Finding]) -> Mapping:
+    if not os.path.exists(path):
+        return Mapping(Place(str(path)), {})
     tree = read_mapping(path, problems)
     written = tree.entries.get("format")
     if isinstance(written, Scalar) and written.text.isdecimal() and int(written.text) > CONFIG_FORMAT:
         message = f"the config has format {written.text}, and this hpcjobs reads up to {CONFIG_FORMAT}"
         raise refusal("newer-format", written.place, message, "upgrade hpcjobs")
-    config = read.record(Config, {"cluster": "did you mean `default_cluster`?"})(tree, Reading("", problems, {}))
-    if problems:
-        raise Refusal(*problems)
-    return config
+    return tree
 
 
-def save_defaults(cluster: str | None, name: str, account: str | None) -> Path | None:
+def _without_hosts(tree: Mapping, reading: Reading) -> tuple[dict[str, str], Mapping]:
+    """`host` stands among a cluster's recipe keys, and is none."""
+    clusters, hosts = tree.entries.get("clusters"), {}
+    if not isinstance(clusters, Mapping):
+        return {}, tree
+    for name, keys in clusters.entries.items():
+        if isinstance(keys, Mapping) and "host" in keys.entries:
+            reader = read.matching(ALIAS, "what you type after `ssh`", "`lumi` or `me@login.example.org`")
+            if alias := reading.child(f"clusters.{name}.host", keys.entries["host"], reader):
+                hosts[name] = alias
+            clusters = clusters.with_entry(name, keys.without("host"))
+    return hosts, tree.with_entry("clusters", clusters)
+
+
+def _lacks_a_variable(node: Node | None) -> bool:
+    try:
+        expand(node.text if isinstance(node, Scalar) else "", os.environ)
+    except UnsetVariable:
+        return True
+    return False
+
+
+def save_defaults(cluster: str | None, name: str, account: str | None, host: str | None = None) -> Path | None:
     """Returns the file if it changed. Its comments cannot be kept, so the old one stays beside it."""
-    path = home() / "config.yaml"
-    load_config()
+    path = home() / CONFIG
+    load_config(with_runs_dir=host is None)
     before: Any = plain(read_mapping(path, [])) if path.exists() else {}
     config = {"format": str(CONFIG_FORMAT), **copy.deepcopy(before)}
     config["default_cluster"] = cluster or config["default_cluster"]
-    if account:
+    if keys := {key: value for key, value in (("host", host), ("account", account)) if value}:
         clusters = config["clusters"] = config.get("clusters") or {}
-        clusters[name] = {**(clusters.get(name) or {}), "account": account}
+        clusters[name] = {**(clusters.get(name) or {}), **keys}
     if config == {"format": str(CONFIG_FORMAT), **before}:
         return None
     path.parent.mkdir(parents=True, exist_ok=True)

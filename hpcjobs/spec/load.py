@@ -123,6 +123,11 @@ def chosen_profile(reference: str | None) -> Profile | None:
     return None if node is None else load_profile(node)
 
 
+def stated_cluster(selection: LoadOptions) -> Node | None:
+    """The `cluster` that a recipe's files or the command line name. Faults are left for `load_recipe` to find."""
+    return merge_all(_own_layers(Path(selection.recipe), selection, [])).entries.get("cluster")
+
+
 def _own_layers(path: Path, selection: LoadOptions, problems: list[Finding]) -> list[Mapping]:
     files = with_bases(read_mapping(path, problems), "recipe", recipe_folders(), problems)
     layers = [normalised(layer, problems) for layer in files]

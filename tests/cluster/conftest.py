@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 
+from tests.lab.laptop import Laptop
+
 
 @pytest.fixture
 def wrapped(project):
@@ -15,3 +17,12 @@ def wrapped(project):
         return {"PATH": f"{project.folder}/wrappers:/usr/bin:/bin"}
 
     return wrap
+
+
+@pytest.fixture
+def laptop(labs, project):
+    """A laptop with an empty project. Its login node wants a second factor, and has no hpcjobs."""
+    with labs.lease(("--passcode",), "") as lab:
+        laptop = Laptop(lab)
+        yield laptop
+        laptop.reset()

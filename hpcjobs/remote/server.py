@@ -1,0 +1,134 @@
+"""The login node's side: runs one command line for a laptop, and ends."""
+
+import contextlib
+import gc
+import importlib
+import os
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hpcjobs.core.locations import laptop_settings
+from hpcjobs.lifecycle.dispatch import witnesses
+from hpcjobs.remote import link
+from hpcjobs.remote.channel import Channel, Disconnected, Message, signals_held
+from hpcjobs.remote.settings import adopt_settings
+from hpcjobs.remote.streams import laptops_streams
+from hpcjobs.runs.folder import Run
+
+_INCOMING, _OUTGOING = 7, 8  # As login.sh leaves them.
+_MOST_WAITING = 16
+
+
+class Laptop(Channel):
+    """Listens all the time, for Ctrl-C and for the connection's end."""
+
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        for number in (incoming, outgoing):
+            os.set_inheritable(number, False)
+        super().__init__(os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb"))
+        self.request: dict[str, Any] = super().receive().data
+        self.arguments: list[str] = self.request["arguments"]
+        self._waiting: queue.Queue[Message | None] = queue.Queue(_MOST_WAITING)
+        self._is_gone = self._is_submitting = self._is_following = False
+        signal.signal(signal.SIGHUP, self._hang_up)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with signals_held():
+            threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, kind: str, data: Any = None, payload: bytes = b"") -> None:
+        with signals_held():  # Half a message would spoil all that follow.
+            super().send(kind, data, payload)
+
+    def receive(self) -> Message:
+        if message := self._waiting.get():
+            return message
+        self._waiting.put(None)
+        raise Disconnected
+
+    def prepare(self) -> dict[str, Any] | None:
+        """Takes in all that travels. Returns the note that the same command left when its connection broke."""
+        adopt_settings(self.request["settings"])
+        folder = Path.home()
+        if self.request["has_project"]:
+            folder = importlib.import_module("hpcjobs.remote.project").receive_project(self)
+        os.chdir(folder)
+        os.environ["PWD"] = str(folder)
+        _, earlier, piped = self.expect("run")
+        if piped:  # For a command that names /dev/stdin as a file.
+            import tempfile
+
+            with tempfile.TemporaryFile(buffering=0) as file:
+                file.write(piped)
+                os.dup2(file.fileno(), 0)
+        return dict(earlier) if earlier else None
+
+    def in_its_words(self, output: bytes) -> bytes:
+        """A message about the config or a profile names the file to edit, and not its copy."""
+        for copy in laptop_settings:
+            output = output.replace(bytes(copy), os.fsencode(self.request["home"]))
+        return output
+
+    def before_queueing(self, run: Run, number: int) -> None:
+        """Nothing is queued until the laptop has noted the run. From then on the command does without the laptop."""
+        if not self._is_submitting:
+            self._is_submitting = True
+            self.send("queueing", {"run": run.id, "dir": str(run.path), "number": number})
+            self.expect("noted")
+
+    def following(self, run: str) -> None:
+        """From here on the command only watches, so it ends with the connection, and leaves the jobs alone."""
+        if not self._is_following:
+            self._is_following = True
+            with contextlib.suppress(Disconnected):
+                self.send("following", run)
+        if self._is_gone:
+            os._exit(1)
+
+    def _listen(self) -> None:
+        with contextlib.suppress(Disconnected):
+            while True:
+                message = super().receive()
+                if message.kind == "interrupt":
+                    os.killpg(0, signal.SIGINT)
+                else:
+                    self._waiting.put(message)
+        self._is_gone = True
+        if self._is_following:
+            os._exit(1)
+        if not self._is_submitting:
+            os.kill(os.getpid(), signal.SIGHUP)
+        self._waiting.put(None)
+
+    def _hang_up(self, *_: object) -> None:
+        if not self._is_submitting:
+            raise Disconnected
+
+
+@contextlib.contextmanager
+def serving(mark: str) -> Iterator[Laptop]:
+    """The body is the command. Its exit status goes to the laptop, and then the process ends."""
+    gc.set_threshold(100_000)
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)  # Ctrl-C goes to a whole group, as from a terminal.
+    os.write(_OUTGOING, f"\n{mark} ready\n".encode())
+    with contextlib.suppress(Disconnected):
+        laptop, status = Laptop(_INCOMING, _OUTGOING), 0
+        link.laptops.append(laptop)
+        witnesses.append(laptop.before_queueing)
+        with laptops_streams(laptop, laptop.request["terminals"], laptop.in_its_words):
+            try:
+                yield laptop
+            except SystemExit as ending:
+                status = int(ending.code or 0)
+            except Disconnected:
+                raise
+            except Exception:
+                sys.excepthook(*sys.exc_info())
+                status = 1
+        laptop.send("exit", status)
+    os._exit(0)  # Python cannot shut down while a thread is reading.
