@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hpcjobs.core.files import MAX_FILE_BYTES
 from hpcjobs.core.findings import Finding, Place, Refusal, error
 from hpcjobs.core.locations import locate, profile_folders, recipe_folders
 from hpcjobs.core.variables import UnsetVariable, escape, expand
@@ -21,7 +22,7 @@ from hpcjobs.spec.tree import Mapping, Node, Null, Origins, Scalar, merge_all
 from hpcjobs.spec.yaml import read_mapping
 
 # These become directives, where no shell expands anything.
-_EXPANDED_WHEN_RENDERING = ("name", "partition", "account", "qos", "constraint", "output", "mail")
+EXPANDED_WHEN_RENDERING = ("name", "partition", "account", "qos", "constraint", "output", "mail")
 
 
 class LoadOptions(NamedTuple):
@@ -32,6 +33,7 @@ class LoadOptions(NamedTuple):
     assignments: tuple[str, ...] = ()
     use_config: bool = True
     sweeps: tuple[str, ...] = ()
+    limit: int = MAX_FILE_BYTES  # Of the recipe's own file.
 
 
 class Profile(NamedTuple):
@@ -129,7 +131,7 @@ def stated_cluster(selection: LoadOptions) -> Node | None:
 
 
 def _own_layers(path: Path, selection: LoadOptions, problems: list[Finding]) -> list[Mapping]:
-    files = with_bases(read_mapping(path, problems), "recipe", recipe_folders(), problems)
+    files = with_bases(read_mapping(path, problems, selection.limit), "recipe", recipe_folders(), problems)
     layers = [normalised(layer, problems) for layer in files]
     if selection.cluster is not None:
         place = Place("--cluster")
@@ -213,7 +215,7 @@ def _with_directives_expanded(recipe: Recipe, environ: abc.Mapping[str, str], pr
             return text
         return Reading("", problems, {}).child(key, Scalar(place, value), read.line) or text
 
-    texts = {key: getattr(recipe, key) for key in _EXPANDED_WHEN_RENDERING}
+    texts = {key: getattr(recipe, key) for key in EXPANDED_WHEN_RENDERING}
     changes: dict[str, Any] = {key: expanded(key, text) for key, text in texts.items() if text}
     sbatch = {name: tuple(expanded(f"sbatch.{name}", text) for text in each) for name, each in recipe.sbatch.items()}
     return replace(recipe, **changes, sbatch=sbatch)
