@@ -31,7 +31,7 @@ class Pending:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self.note, self.file = json.load(file), file
                 stack.pop_all()
-                return self.note
+                return dict(self.note)
         return None
 
     def write(self, **entries: object) -> None:

@@ -20,9 +20,8 @@ def wrapped(project):
 
 
 @pytest.fixture
-def laptop(labs, project):
+def laptop(login_to):
     """A laptop with an empty project. Its login node wants a second factor, and has no hpcjobs."""
-    with labs.lease(("--passcode",), "") as lab:
-        laptop = Laptop(lab)
-        yield laptop
-        laptop.reset()
+    laptop = Laptop(login_to("--passcode").lab)
+    yield laptop
+    laptop.reset()
