@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,19 +10,18 @@ from hpcjobs.backends import backend_named, latest_tasks
 from hpcjobs.core.findings import Finding, Place, Refusal, counted, note, refusal
 from hpcjobs.lifecycle import cancel as cancelling
 from hpcjobs.lifecycle import follow as following
-from hpcjobs.lifecycle.briefs import brief_causes, facts_of
+from hpcjobs.lifecycle.briefs import brief_causes
 from hpcjobs.lifecycle.git import repository_of
 from hpcjobs.lifecycle.state import Poll, poll
 from hpcjobs.runs import folder
 from hpcjobs.runs.labels import read_labels, write_labels
 from hpcjobs.runs.selection import Selection, read_age, read_states
-from hpcjobs.runs.status import TRIAL_NOT_PASSED, JobStatus, RunStatus
+from hpcjobs.runs.status import JobStatus, RunStatus
 from hpcjobs.runs.store import all_runs, find_run, no_such_run
 
 if TYPE_CHECKING:
     from hpcjobs.diagnosis.causes import Cause
 
-_MOST_JOBS_READ = 20
 _RUNS_THAT_MAY_HAVE_LOST_A_JOB = 100
 
 
@@ -198,6 +196,7 @@ def cancel(run: RunName) -> Cancelled:
 def why(subject: RunName = None) -> Diagnosis:
     """Why a run failed or still waits, or what went wrong in a log file."""
     from hpcjobs.diagnosis import diagnose
+    from hpcjobs.lifecycle.explanation import explained
 
     name = _reference(subject)
     if name and os.path.exists(name) and not os.path.isdir(name):
@@ -207,30 +206,7 @@ def why(subject: RunName = None) -> Diagnosis:
     if name and not os.path.exists(name) and (os.sep in name or name.endswith((".out", ".err", ".log", ".txt"))):
         raise refusal("unreadable-file", Place(name), "there is no such file", "give a log's path, or a run's id")
     found, findings = polled(subject)
-    return Diagnosis(_explained(found), public_status(found, findings))
-
-
-def _explained(status: RunStatus) -> "list[Cause]":
-    """Jobs that ended badly come first, what merely waited for them is left out, and no cause is given twice."""
-    from hpcjobs.diagnosis import diagnose
-
-    troubled = sorted((job for job in status.jobs if job.state != "COMPLETED"), key=lambda job: not job.is_over)
-    failed_steps = {job.task.job.step for job in troubled if job.is_over}
-    troubled = [job for job in troubled if failed_steps.isdisjoint(job.task.job.after)]
-    causes: dict[str, Cause] = {}
-    for job in troubled[:_MOST_JOBS_READ]:
-        for cause in diagnose(job.task.logs, facts_of(job), job.task.log_offset):
-            causes.setdefault(cause.cause, cause._replace(fix=_in_the_original(cause.fix, status.run)))
-    for trial in {job.task.submission.trial for job in troubled if job.reason == TRIAL_NOT_PASSED}:
-        with suppress(Refusal):  # Its folder may have been removed.
-            causes |= {cause.cause: cause for cause in _explained(polled(trial)[0])}
-    return list(causes.values())
-
-
-def _in_the_original(fix: str, run: folder.Run) -> str:
-    """A traceback names the snapshot's files, and an edit there would not reach the project."""
-    source = (run.record.code or {}).get("source") if run.record.has_snapshot else None
-    return fix.replace(f"{run.path.resolve()}/code/", f"{source}/") if source else fix
+    return Diagnosis(explained(found), public_status(found, findings))
 
 
 def polled(run: RunName) -> tuple[RunStatus, list[Finding]]:

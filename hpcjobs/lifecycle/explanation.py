@@ -1,0 +1,34 @@
+"""Why a run failed or still waits: the causes of all its jobs, as one list."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from hpcjobs.core.findings import Refusal
+from hpcjobs.diagnosis import Cause, diagnose
+from hpcjobs.lifecycle.briefs import facts_of
+from hpcjobs.lifecycle.state import poll
+from hpcjobs.runs.folder import Run
+from hpcjobs.runs.status import TRIAL_NOT_PASSED, RunStatus
+
+_MOST_JOBS_READ = 20
+
+
+def explained(status: RunStatus) -> list[Cause]:
+    """Jobs that ended badly come first, what merely waited for them is left out, and no cause is given twice."""
+    troubled = sorted((job for job in status.jobs if job.state != "COMPLETED"), key=lambda job: not job.is_over)
+    failed_steps = {job.task.job.step for job in troubled if job.is_over}
+    troubled = [job for job in troubled if failed_steps.isdisjoint(job.task.job.after)]
+    causes: dict[str, Cause] = {}
+    for job in troubled[:_MOST_JOBS_READ]:
+        for cause in diagnose(job.task.logs, facts_of(job), job.task.log_offset):
+            causes.setdefault(cause.cause, cause._replace(fix=_in_the_original(cause.fix, status.run)))
+    for trial in filter(None, {job.task.submission.trial for job in troubled if job.reason == TRIAL_NOT_PASSED}):
+        with suppress(Refusal):  # Its folder may have been removed.
+            causes |= {cause.cause: cause for each in poll([Run.open(Path(trial))]).runs for cause in explained(each)}
+    return list(causes.values())
+
+
+def _in_the_original(fix: str, run: Run) -> str:
+    """A traceback names the snapshot's files, and an edit there would not reach the project."""
+    source = (run.record.code or {}).get("source") if run.record.has_snapshot else None
+    return fix.replace(f"{run.path.resolve()}/code/", f"{source}/") if source else fix
