@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hpcjobs.core.findings import Finding, error, note, warning
 from hpcjobs.planning.job import Job
 from hpcjobs.render.script import render_script
-from hpcjobs.slurm.client import SlurmError, call
+from hpcjobs.slurm.client import SlurmError, call, is_unanswered
 
 
 def slurms_verdict(job: Job) -> Iterator[Finding]:
@@ -15,7 +15,7 @@ def slurms_verdict(job: Job) -> Iterator[Finding]:
         answer = call("sbatch", "--test-only", stdin=render_script(job)).stderr
     except SlurmError as problem:
         said = " ".join(str(problem).split())
-        if re.search(r"cannot run|timed out|Unable to contact|configuration (source|file)", said):
+        if is_unanswered(problem):
             yield error("no-slurm", place, f"Slurm could not be reached: {said}", "run `check --live` on a login node")
         elif re.search(r"not available \(down|reserved for", said):
             # --test-only refuses what a real submission would queue.

@@ -9,7 +9,7 @@ from hpcjobs.core.units import parse_time, short_time, slurm_memory, slurm_time
 from hpcjobs.planning.gpus import GpuChooser
 from hpcjobs.planning.job import Job, plan_job
 from hpcjobs.planning.partition import is_offered
-from hpcjobs.spec.recipe import Gpus
+from hpcjobs.spec.recipe import Gpus, Recipe
 from hpcjobs.spec.tree import Null
 
 Fields = dict[str, Any]  # New values for the fields of a Recipe, as the planner has them.
@@ -138,16 +138,21 @@ def as_value(key: str, value: Any) -> object:
     return f"{value.type[0]}:{value.count}" if value.type else value.count
 
 
-def replanned(job: Job, fields: Fields) -> Job | None:
-    sbatch, origins = dict(job.recipe.sbatch), job.recipe.origins
+def with_fields(recipe: Recipe, job: Job, fields: Fields) -> Recipe:
+    """The job's recipe with these values, whether or not its `sbatch` options have been folded into keys."""
+    sbatch, origins = dict(recipe.sbatch), recipe.origins
     for key, value in changes_of(job, fields).items():
         if key.startswith("sbatch."):
             sbatch[key.removeprefix("sbatch.")] = () if value is None else (str(value),)
     sbatch = {option: values for option, values in sbatch.items() if values}
     if "nodes" in fields:  # Once it is written, Slurm no longer chooses the number.
         origins = origins._replace(nodes={"nodes": Null(origins.file), **origins.nodes})
+    return replace(recipe, **fields, sbatch=sbatch, origins=origins)
+
+
+def replanned(job: Job, fields: Fields) -> Job | None:
     try:
-        return plan_job(replace(job.recipe, **fields, sbatch=sbatch, origins=origins), job.cluster, job.build)
+        return plan_job(with_fields(job.recipe, job, fields), job.cluster, job.build)
     except Refusal:
         return None
 

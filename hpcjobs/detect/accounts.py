@@ -1,5 +1,6 @@
 """A profile's `accounts` and `qos`: the user's associations, and the limits that the cluster enforces."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hpcjobs.core.findings import note, warning
@@ -165,18 +166,31 @@ class Accounting:
 
     def may_use(self, name: str, partition: Record) -> bool:
         """Whether some account and QOS of the user's may; True when they are not known."""
+        return not self.associations or any(self._ways_into(name, partition))
+
+    def accounts_with_gpus(self, name: str, partition: Record, slurm_type: str) -> list[str]:
+        """Those that may use the partition under some QOS, with no limit of 0 on such GPUs."""
+        keys, of_partition = ("max_gpus", f"max_gpus:{slurm_type.lower()}"), partition.text("QOS").lower()
+        found = []
+        for association, qos in self._ways_into(name, partition):
+            step = -1 if qos in self._facts.qos and "overpartqos" in self._facts.qos[qos].words("Flags") else 1
+            lower, higher = (self._qos_limits(each) for each in (qos, of_partition)[::step])
+            limits = tightest(self._applied(association.limits) | lower | higher)
+            if 0 not in map(limits.get, keys):
+                found.append(association.account)
+        return list(dict.fromkeys(found))
+
+    def _ways_into(self, name: str, partition: Record) -> Iterator[tuple[Association, str]]:
+        """Each association and QOS that the partition admits. The QOS is empty where they are not known."""
 
         def admits(name: str, allowed: list[str], denied: list[str]) -> bool:
             return name not in denied if allowed in ([], ["all"]) else name in allowed
 
         accounts = self.accounts(partition, "AllowAccounts"), self.accounts(partition, "DenyAccounts")
         qos = partition.words("AllowQos"), partition.words("DenyQos")
-        return not self.associations or any(
-            each.partition in ("", name.lower())
-            and admits(each.account, *accounts)
-            and (each.qos is None or any(admits(own, *qos) for own in each.qos))
-            for each in self.associations
-        )
+        for each in self.associations:
+            if each.partition in ("", name.lower()) and admits(each.account, *accounts):
+                yield from ((each, own) for own in each.qos or ("",) if not own or admits(own, *qos))
 
     def keys(self, partitions: dict[str, Record]) -> dict[str, Any]:
         accounts = {each.account: self._account(each.account, list(partitions)) for each in self.associations}

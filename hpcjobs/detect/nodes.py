@@ -47,9 +47,13 @@ def gpu_counts(gres: str) -> Counter[str]:
     return counts
 
 
+def typed_pools(counts: Counter[str]) -> list[Pool]:
+    return [Pool(name if _MODEL_NAME.fullmatch(name) else "", number, name) for name, number in sorted(counts.items())]
+
+
 def pools_of(counts: Counter[str], devices: Counter[str], features: list[str], memory: int | None) -> tuple[Pool, ...]:
     """`devices` is what gres.conf lists for the node, and `memory` is the node's own."""
-    pools = [Pool(name if _MODEL_NAME.fullmatch(name) else "", number, name) for name, number in sorted(counts.items())]
+    pools = typed_pools(counts)
     if list(counts) == [""] and devices and (len(devices) == 1 or devices.total() == counts[""]):
         pools = [
             Pool(name if _MODEL_NAME.fullmatch(name) else "", number if len(devices) > 1 else counts[""], "")

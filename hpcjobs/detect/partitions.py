@@ -29,7 +29,6 @@ def partition_keys(partition: Record, members: Members, facts: Facts, accounting
     """Keys that say nothing are None."""
     times = {"max_time": partition.seconds("MaxTime"), "default_time": partition.seconds("DefaultTime")}
     min_nodes = partition.number("MinNodes") or 0
-    is_exclusive = "exclusive" in partition.words("OverSubscribe") or partition.words("Exclusive") == ["node"]
     return {
         "state": None if state_of(partition) == "up" else state_of(partition),
         # One that the input gives no name cannot be asked for by name.
@@ -41,11 +40,16 @@ def partition_keys(partition: Record, members: Members, facts: Facts, accounting
         **_memory("max", partition, facts),
         **_memory("default", partition, facts),
         **_per_gpu(partition, members, facts),
-        "whole_nodes": is_exclusive or facts.setting("SelectType").words("SelectType") == ["select/linear"] or None,
+        "whole_nodes": gives_whole_nodes(partition, facts) or None,
         **_access("accounts", *(accounting.accounts(partition, key) for key in ("AllowAccounts", "DenyAccounts"))),
         **_access("qos", partition.words("AllowQos"), partition.words("DenyQos")),
         "limits_qos": partition.text("QOS").lower() or None,
     }
+
+
+def gives_whole_nodes(partition: Record, facts: Facts) -> bool:
+    is_exclusive = "exclusive" in partition.words("OverSubscribe") or partition.words("Exclusive") == ["node"]
+    return is_exclusive or facts.setting("SelectType").words("SelectType") == ["select/linear"]
 
 
 def gpu_total(partition: Record) -> int | None:
@@ -136,8 +140,7 @@ def only_when_named(
     """With the reason for each. A partition stays on offer if it is the only way to some kind of GPU."""
     reserved = {name: "it needs a reservation" for name, record in partitions.items() if record.is_on("ReqResv")}
     default = default_partition(facts)
-    preemptible = _preemptible(facts)
-    purposes = {name: _purpose(name, partitions[name], preemptible) for name in partitions if name != default}
+    purposes = {name: purpose for name, purpose in purposes_of(partitions, facts).items() if name != default}
     ordinary = [
         members[name]
         for name, record in partitions.items()
@@ -160,9 +163,18 @@ def _gpu_kinds(members: Members) -> set[object]:
     return {(pool.gpu.name, pool.gpu.mig, (pool.memory,) if pool.memory else pool.gpu.sizes) for pool in pools}
 
 
-def _purpose(name: str, partition: Record, preemptible: set[str]) -> str | None:
-    by_name = next((purpose for purpose, pattern in _PURPOSE_BY_NAME.items() if pattern.search(name.lower())), None)
-    return by_name or ("preemptible" if name in preemptible else "hidden" if partition.is_on("Hidden") else None)
+def purpose_by_name(name: str) -> str | None:
+    return next((purpose for purpose, pattern in _PURPOSE_BY_NAME.items() if pattern.search(name.lower())), None)
+
+
+def purposes_of(partitions: dict[str, Record], facts: Facts) -> dict[str, str | None]:
+    """None for a partition that takes ordinary jobs."""
+    preemptible = _preemptible(facts)
+    return {
+        name: purpose_by_name(name)
+        or ("preemptible" if name in preemptible else "hidden" if record.is_on("Hidden") else None)
+        for name, record in partitions.items()
+    }
 
 
 def _preemptible(facts: Facts) -> set[str]:

@@ -16,6 +16,7 @@ from hpcjobs.detect.partitions import default_partition, gpu_total, only_when_na
 from hpcjobs.detect.sources import ask_slurm, read_saved
 from hpcjobs.spec.cluster import read_cluster
 from hpcjobs.spec.readers import Reading
+from hpcjobs.spec.tree import Mapping
 from hpcjobs.spec.yaml import OneLine, read_mapping, to_yaml
 
 _HEADING = """\
@@ -31,6 +32,7 @@ class Detected(NamedTuple):
     text: str
     notes: list[Finding]
     name: str
+    tree: Mapping
 
 
 def detect_live() -> Detected:
@@ -52,9 +54,9 @@ def draft_profile(facts: Facts) -> Detected:
         {key: value for key, value in keys.items() if value not in (None, "", {}) and value is not False}
     )
     text += "partitions:\n" + textwrap.indent("".join(_partitions(partitions, members, facts, accounting)), "  ")
-    _refuse_unreadable(text, facts)
+    tree = _read_back(text, facts)
     notes = dict.fromkeys([*facts.notes, *_unknown_gpus(pools, facts), *_submit_filters(facts)])
-    return Detected(text, list(notes), str(keys.get("name") or "cluster"))
+    return Detected(text, list(notes), str(keys.get("name") or "cluster"), tree)
 
 
 def _cluster_keys(facts: Facts, members: dict[str, Members], pools: list[Pool]) -> dict[str, Any]:
@@ -97,14 +99,15 @@ def _partitions(
         yield heading.removesuffix(" {}\n") + "".join(f"\n  {line}" for line in lines) + "\n" if lines else heading
 
 
-def _refuse_unreadable(text: str, facts: Facts) -> None:
+def _read_back(text: str, facts: Facts) -> Mapping:
     """Names pass through from the input unchecked, and a profile has a size limit."""
     problems: list[Finding] = []
     with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
         file.write(text.encode(errors="replace"))
         file.flush()
         try:
-            read_cluster(read_mapping(Path(file.name), problems), Reading("", problems, {}))
+            tree = read_mapping(Path(file.name), problems)
+            read_cluster(tree, Reading("", problems, {}))
         except Refusal as refused:
             problems += refused.findings
     if problems:
@@ -112,6 +115,7 @@ def _refuse_unreadable(text: str, facts: Facts) -> None:
         raise refusal(
             "bad-value", facts.place, message, "correct the input, or give `--from` only the part that you use"
         )
+    return tree
 
 
 def _unknown_gpus(pools: dict[str, list[Pool]], facts: Facts) -> Iterator[Finding]:

@@ -40,7 +40,7 @@ def ask_slurm() -> Facts:
                 _read_configured(f"{entity}s", facts)
                 continue
             fix = "run this on a login node of the cluster, or give saved output with `--from FILE...`"
-            raise refusal("slurm-unreachable", Place(source), _last_line(problem), fix) from None
+            raise refusal("slurm-unreachable", Place(source), problem.last_line, fix) from None
         read_scontrol(output.split("\n"), source, facts)
     if not facts.partitions:
         fix = "ask the site whether you may use this cluster, or give its slurm.conf with `--from`"
@@ -104,11 +104,10 @@ def _ask_accounting(user: User, facts: Facts) -> None:
     for index, query in enumerate(queries.values()):
         source = f"sacctmgr show {query[0]}"
         try:
-            if take_tables(call("sacctmgr", "-P", "show", *query).stdout.split("\n"), source, facts) is None:
-                raise SlurmError("it printed no table")
+            _ask_table(query, facts)
         except SlurmError as problem:
             # The other queries would fail too, perhaps each after a long wait.
-            message = f"{_last_line(problem)}; so the profile lacks {', '.join(list(queries)[index:])}"
+            message = f"{problem.last_line}; so the profile lacks {', '.join(list(queries)[index:])}"
             fix = "detect again when sacctmgr works, or add `accounts` and `qos` by hand"
             facts.notes.append(warning("no-accounting", Place(source), message, fix))
             if index < 2:
@@ -119,8 +118,18 @@ def _ask_accounting(user: User, facts: Facts) -> None:
             facts.notes.append(warning("no-accounting", Place(source), message, "ask the site for an account"))
 
 
-def _last_line(problem: SlurmError) -> str:
-    return str(problem).strip().rpartition("\n")[2]
+def ask_access(user: User, facts: Facts) -> None:
+    """Only what tells where the user may run, in two calls. Raises SlurmError."""
+    here = [f"cluster={facts.cluster_name}"] if facts.cluster_name else []
+    own_and_parents = ("association", "where", "user=", f"user={user.name}", *here, _ASSOCIATION_FORMAT)
+    for query in (("qos", _QOS_FORMAT), own_and_parents):
+        _ask_table(query, facts)
+
+
+def _ask_table(query: tuple[str, ...], facts: Facts) -> None:
+    lines = call("sacctmgr", "-P", "show", *query).stdout.split("\n")
+    if take_tables(lines, f"sacctmgr show {query[0]}", facts) is None:
+        raise SlurmError("it printed no table")
 
 
 def read_saved(paths: list[Path]) -> Facts:

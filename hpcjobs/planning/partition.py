@@ -208,29 +208,29 @@ def choose_partition(request: Request, cluster: Cluster, suits: Callable[[GpuCan
             not is_offered(partition, request),
             any(violation.rule == "gpu-unavailable" for violation in placement.violations),
             len(placement.violations),
-            request.qos is not None and not _is_selected(partition, request),
+            request.qos is not None and not is_selected(partition, request),
             not partition.node_types,
             placement.uncertainty,
             not any(suited),
             not all(suited),
             not partition.default,
             not request.gpus.count and all(nodes.gpus for nodes in partition.node_types),
-            _idle_gpus(request, partition),
+            leaves_gpus_idle(request, partition),
         )
 
     return Choice(min(tried, key=rank), tuple(tried), is_named=False)
 
 
 def is_offered(partition: Partition, request: Request) -> bool:
-    return partition.auto or _is_selected(partition, request)
+    return partition.auto or is_selected(partition, request)
 
 
-def _is_selected(partition: Partition, request: Request) -> bool:
+def is_selected(partition: Partition, request: Request) -> bool:
     """Where a QOS selects the partition, to name the QOS is to name the partition."""
     return request.qos is not None and partition.sbatch.get("qos") == (request.qos,)
 
 
-def _idle_gpus(request: Request, partition: Partition) -> bool:
+def leaves_gpus_idle(request: Request, partition: Partition) -> bool:
     return partition.whole_nodes and all(nodes.gpu_count > request.gpus.count for nodes in partition.node_types)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _LOST_REPLY = (
     r"timed out|zero bytes|connection reset|broken pipe|unexpected message|(send|receive) failure|communication"
     r"|named no job id|ended with status|^$"
 )
+_NO_ANSWER = r"cannot run|timed out|Unable to contact|configuration (source|file)|gave no estimate"
 
 # REVOKED is not among them: such a job runs on another cluster of a federation.
 ENDED = frozenset("COMPLETED FAILED CANCELLED TIMEOUT OUT_OF_MEMORY BOOT_FAIL DEADLINE NODE_FAIL PREEMPTED".split())
@@ -29,6 +31,10 @@ _ROW = re.compile(_SEPARATOR.join([r"(\d[\w+]*)", r"([A-Z_]+)", r"(\d+)(?::(\d+)
 
 class SlurmError(Exception):
     """A Slurm command failed; the message is what it said."""
+
+    @property
+    def last_line(self) -> str:
+        return str(self).strip().rpartition("\n")[2]
 
 
 class Accepted(NamedTuple):
@@ -42,6 +48,11 @@ def may_have_been_done(problem: SlurmError) -> bool:
     return re.search(_LOST_REPLY, str(problem), re.IGNORECASE) is not None
 
 
+def is_unanswered(problem: SlurmError) -> bool:
+    """As against a refusal."""
+    return re.search(_NO_ANSWER, str(problem)) is not None
+
+
 def on_cluster(clusters: str | None) -> list[str]:
     return [f"--clusters={clusters}"] if clusters else []
 
@@ -49,7 +60,7 @@ def on_cluster(clusters: str | None) -> list[str]:
 def call(
     *command: str,
     stdin: str = "",
-    timeout: int = _QUERY_SECONDS,
+    timeout: float = _QUERY_SECONDS,
     cwd: Path | None = None,
     check: bool = True,
     in_epoch_time: bool = False,
@@ -64,7 +75,7 @@ def call(
             command, input=stdin, capture_output=True, errors="replace", env=environ, timeout=timeout, cwd=cwd
         )
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} timed out after {timeout} s") from None
+        raise SlurmError(f"{command[0]} timed out after {timeout:.3g} s") from None
     except OSError as problem:
         raise SlurmError(f"cannot run {command[0]}: {problem.strerror}") from None
     if check and result.returncode:
@@ -92,13 +103,20 @@ def sbatch(options: Sequence[str], script: Path, arguments: Sequence[str], cwd: 
     raise _failure(result) if result.returncode else SlurmError(f"sbatch named no job id: {_failure(result)}")
 
 
+def estimated_start(script: str, timeout: float = _ESTIMATE_SECONDS) -> int:
+    """In seconds since 1970. For a list of partitions, Slurm tells only of the first that could ever run the job."""
+    said = call("sbatch", "--test-only", stdin=script, timeout=timeout, in_epoch_time=True).stderr
+    if not (found := re.search(r"to start at (\d+) ", said)):
+        raise SlurmError("sbatch gave no estimate")
+    return int(found[1])
+
+
 def expected_start(script: str) -> int | None:
-    """Slurm's estimate, in seconds since 1970. None if it would refuse the job, or does not say."""
+    """None if Slurm would refuse the job, or does not say."""
     try:
-        said = call("sbatch", "--test-only", stdin=script, timeout=_ESTIMATE_SECONDS, in_epoch_time=True).stderr
+        return estimated_start(script)
     except SlurmError:
         return None
-    return int(found[1]) if (found := re.search(r"to start at (\d+) ", said)) else None
 
 
 def interactive_step(options: Sequence[str], command: Sequence[str], is_terminal: bool) -> int:
@@ -178,6 +196,14 @@ def exit_code(state: str, code: int, signal: int) -> int | None:
     if state not in ENDED:
         return None
     return code or (128 + signal if 0 < signal < 65 else 0 if state == "COMPLETED" else None)
+
+
+def pending_jobs(fields: Sequence[str]) -> Counter[tuple[str, ...]]:
+    """Everyone's, as the values of these fields of `squeue -O`. An array is one row."""
+    layout = f":{_SEPARATOR},".join(fields) + ":"
+    lines = Counter(call("squeue", "--all", "--noheader", "-t", "pending", "-O", layout).stdout.split("\n"))
+    rows = {tuple(line.split(_SEPARATOR)): count for line, count in lines.items()}
+    return Counter({row: count for row, count in rows.items() if len(row) == len(fields)})
 
 
 def controller_here() -> str | None:

@@ -1,0 +1,71 @@
+"""For a job that waits or will wait: another placement that would start now."""
+
+import shlex
+from itertools import chain, takewhile
+from typing import NamedTuple
+
+from hpcjobs.core.findings import Changes, Finding, Place, note
+from hpcjobs.lifecycle.estimates import Estimator
+from hpcjobs.lifecycle.placements import Option, Placements, as_typed, cards_of, script_in
+from hpcjobs.planning.inputs import Inputs
+from hpcjobs.render.script import render_script
+from hpcjobs.spec.steps import Step
+
+RULE = "starts-sooner"
+MOST_QUERIES = 6
+
+_MOST_RECIPES = 50  # Of a sweep. Each is planned and checked for each partition.
+_WAITS_ANYWHERE = ("begin", "dependency", "hold")
+
+
+class Sooner(NamedTuple):
+    where: str  # Such as "partition gpu (NVIDIA A100)".
+    options: str  # Of `submit`, to ask for it.
+    changes: Changes
+    is_named: bool  # The recipe names a partition, which --soonest would keep.
+    place: Place
+
+    def as_note(self, run: str) -> Finding:
+        message = f"the job is expected to wait, and would start now in {self.where}"
+        return note(RULE, self.place, message, self.fix(run), self.changes)
+
+    def fix(self, run: str) -> str:
+        how = f"`{self.options}`; without `partition`, `--soonest` chooses"
+        if not self.is_named:
+            how = f"`--soonest` or `{self.options}`"
+        return f"run `hpcjobs cancel {run}`, and submit it again with {how}"
+
+
+def sooner_elsewhere(inputs: Inputs, step: Step, seconds: float, is_waiting: bool) -> Sooner | None:
+    """Unless the job `is_waiting`, call this before it is queued: Slurm would count it against itself."""
+    if len(step.variants) > _MOST_RECIPES or RULE in step.recipe.ignore:
+        return None
+    estimator, placements = Estimator(MOST_QUERIES, seconds), Placements(inputs, step)
+    usual = placements.usual
+    if not placements.can_move or (not is_waiting and any(name in usual.directives for name in _WAITS_ANYWHERE)):
+        return None
+    in_time = takewhile(lambda _: estimator.seconds_left, placements.options(beyond_named=True))
+    others = (each for each in in_time if not each.reason and not _is_reachable(each, placements))
+    if (first := next(others, None)) is None:
+        return None
+    if not is_waiting and any(estimator.estimate(script_in(usual, name)).wait == 0 for name in placements.homes):
+        return None
+    options = sorted(chain([first], others), key=placements.preference)
+    for option in estimator.likely_first(options, estimator.queries_left):
+        if option.job and estimator.estimate(render_script(option.job)).wait == 0:
+            return _described(option, placements)
+    return None
+
+
+def _is_reachable(option: Option, placements: Placements) -> bool:
+    """Whether the job as it stands can get all that this option can."""
+    return option.partition in placements.homes and {*option.cards} <= {*cards_of(placements.usual)}
+
+
+def _described(option: Option, placements: Placements) -> Sooner:
+    cards = " or ".join(dict.fromkeys(gpu.title for gpu in option.cards if gpu.is_known))
+    changes = placements.changes(option.fields)
+    words = " ".join(f"--set {shlex.quote(f'{key}={as_typed(value)}')}" for key, value in changes.items())
+    where = f"partition {option.partition}" + (f" ({cards})" if cards else "")
+    is_named = bool(placements.named) and option.partition not in placements.named
+    return Sooner(where, words, changes, is_named, placements.usual.recipe.origins.place("partition", "gpus"))
