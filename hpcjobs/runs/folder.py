@@ -28,6 +28,9 @@ USAGE = "usage.json"
 LABELS = "hpcjobs-labels.json"
 ATTEMPTS = "attempts"
 CHANGE = "attempt.json"
+CODE = "code"
+MANIFEST = "hpcjobs-code.json"
+ORIGIN = "hpcjobs-origin.json"
 
 T = TypeVar("T")
 
@@ -44,6 +47,7 @@ class JobRecord:
     after: list[str] = field(default_factory=list)
     max_parallel: int | None = None
     points: list[int] | None = None  # A sweep's point for each array index.
+    pack: dict[str, Any] | None = None  # A PackShape, if several of those points share a Slurm job.
 
 
 @dataclass(frozen=True)
@@ -138,6 +142,9 @@ class Run:
 
     def files_of(self, job: JobRecord) -> Path:
         return (self.path / job.script).parent
+
+    def code_of(self, job: JobRecord) -> dict[str, Any] | None:
+        return self.changes.get(os.path.dirname(job.script), self.changes[""]).code
 
     def job_folder(self, job: int, task: int | None) -> Path:
         record = self.record.jobs[job]

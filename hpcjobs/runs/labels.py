@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hpcjobs.core.findings import Refusal
 from hpcjobs.core.permissions import widest_mode
-from hpcjobs.runs.folder import LABELS, read_record, write_record
+from hpcjobs.runs.folder import LABELS, Run, read_record, write_record
 
 
 class Labels(NamedTuple):
@@ -25,3 +25,9 @@ def read_labels(folder: Path) -> Labels:
         return Labels({key: str(value) for key, value in data["overrides"].items()}, str(data["note"] or "") or None)
     except (Refusal, KeyError, AttributeError):
         return Labels({}, None)
+
+
+def latest_labels(run: Run) -> Labels:
+    """The note is the whole run's. What was set adds up from one attempt to the next."""
+    first = read_labels(run.path)
+    return first if run.files == run.path else first._replace(overrides=read_labels(run.files).overrides)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from hpcjobs.spec.tree import Mapping, Node, Scalar, plain
 
 HIDDEN = "***"
+STORED_BYTES = 256 * 1024**2  # A run's own recipe lists every value of its sweep.
 
 _SECRET = r"(?:token|secret|passw(?:or)?d|pass(?:phrase)?|credentials?|auth|(?:api|access|secret|private)[-_]?key)"
 _SECRET_KEY = re.compile(rf"(?:^|[-_.]){_SECRET}$", re.IGNORECASE)
