@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from hpcjobs.core.findings import Finding, Refusal
 
 if TYPE_CHECKING:
+    from hpcjobs.api.availability import Free, FreeGpus, free
     from hpcjobs.api.catalogues import (
         detect_cluster,
         gpus,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from hpcjobs.api.checking import Checked, Imported, check, check_paths, import_script
     from hpcjobs.api.cleaning import Cleaning, clean
     from hpcjobs.api.first_steps import Initialised, init
+    from hpcjobs.api.placing import Ranked, Ranking, rank_placements
     from hpcjobs.api.recipes import Recipe, load, render, render_all, write_scripts
     from hpcjobs.api.reports import Report, report
     from hpcjobs.api.runs import (
@@ -43,11 +45,12 @@ if TYPE_CHECKING:
 
 # fmt: off
 __all__ = [
-    "Cancelled", "Checked", "Cleaning", "Diagnosis", "Finding", "Imported", "Initialised", "Job", "Recipe", "Refusal",
-    "Report", "Run", "Runs", "Status", "Trial", "Tried", "cancel", "check", "check_paths", "clean", "detect_cluster",
-    "dry_run", "follow", "gpus", "import_script", "init", "list_clusters", "list_recipes", "list_runs", "load", "logs",
-    "recipe_text", "render", "render_all", "report", "resume", "schema", "set_note", "shell", "show_cluster", "status",
-    "submit", "try_recipe", "why", "write_scripts",
+    "Cancelled", "Checked", "Cleaning", "Diagnosis", "Finding", "Free", "FreeGpus", "Imported", "Initialised", "Job",
+    "Ranked", "Ranking", "Recipe", "Refusal", "Report", "Run", "Runs", "Status", "Trial", "Tried", "cancel", "check",
+    "check_paths", "clean", "detect_cluster", "dry_run", "follow", "free", "gpus", "import_script", "init",
+    "list_clusters", "list_recipes", "list_runs", "load", "logs", "rank_placements", "recipe_text", "render",
+    "render_all", "report", "resume", "schema", "set_note", "shell", "show_cluster", "status", "submit", "try_recipe",
+    "why", "write_scripts",
 ]
 # fmt: on
 
@@ -58,6 +61,8 @@ _MODULES = {
     "submitting": "dry_run resume shell submit",
     "runs": "Cancelled Diagnosis Job Run Runs Status cancel follow list_runs logs set_note status why",
     "trying": "Trial Tried try_recipe",
+    "placing": "Ranked Ranking rank_placements",
+    "availability": "Free FreeGpus free",
     "cleaning": "Cleaning clean",
     "reports": "Report report",
     "first_steps": "Initialised init",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from hpcjobs.api.placing import placed
 from hpcjobs.api.recipes import Notify, Recipe, Source, loaded
 from hpcjobs.api.runs import Run, Status, cancel, follow, polled, submitted_run, why
 from hpcjobs.api.submitting import BackendName, checked_plan
@@ -64,6 +65,7 @@ def try_recipe(
     backend: BackendName = "sbatch",
     check: bool = True,
     strict: bool = False,
+    soonest: bool | None = None,
     notify: Notify = None,
     on_queued: Callable[[Run, Run | None], None] = lambda *_: None,
     on_log: Callable[[Path, bytes], None] | None = None,
@@ -80,6 +82,7 @@ def try_recipe(
     if backend_named(backend).runs_here:
         fix = "leave out `--backend`; to run the job on this machine, submit it without a trial"
         raise refusal("trial", Place("--backend"), f"a trial needs Slurm, which the {backend} backend lacks", fix)
+    recipe = placed(recipe, backend, soonest, notify, check=check) if submit else recipe
     plan = checked_plan(recipe, backend, notify, check=check, strict=strict)
     trial = plan_trial(plan, seconds, check, notify)
     started = start(recipe._inputs, trial, plan if submit else None, backend, notify)
