@@ -38,9 +38,14 @@ class Recipe:
 
     @property
     def size(self) -> str | None:
-        """How much a sweep, an array or steps ask for, in words; None for a single job."""
+        """How much a sweep, an array, steps or a GPU job with `retry` ask for, in words; None for other jobs."""
         plan = self._plan(on_slurm=True)
-        return describe_size(plan) if len(plan.scripts) > 1 or plan.scripts[0].size > 1 else None
+        is_several = len(plan.scripts) > 1 or plan.scripts[0].size > 1
+        return (
+            describe_size(plan)
+            if is_several or (plan.jobs[0].recipe.retry and plan.jobs[0].request.gpus.count)
+            else None
+        )
 
     @property
     def needs_zip(self) -> bool:

@@ -32,7 +32,8 @@ def blamed_nodes(
     """Where a cause with the cure `node` arose; empty if nothing tells. `nodes` and `ranks` are the job's, if known."""
     if len(nodes) == 1:
         return list(nodes)
-    text = log_ends(logs, offset).rpartition("\nhpcjobs: start ")[2]
+    ends = (log_ends([log], 0 if index else offset) for index, log in enumerate(logs))
+    text = "\n".join(end.rpartition("hpcjobs: start ")[2] for end in ends)
     if (named := failed_nodes(text)) or cause.id == "node-failure":
         return named
     if (rank := _RANK.search(cause.evidence)) and nodes and int(rank[1]) < ranks:

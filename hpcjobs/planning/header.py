@@ -51,7 +51,7 @@ def build_directives(recipe: Recipe, request: Request, placement: Placement, clu
         "time": None if request.time is None else slurm_time(request.time),
         "output": recipe.output or _default_log(recipe.name, request),
         "open-mode": "append",  # A requeued job would otherwise wipe its log.
-        "requeue": recipe.requeue is not None,
+        "requeue": bool(recipe.requeue or (recipe.retry and "requeue" not in cluster.forbid)),
         "signal": f"B:USR2@{warning_seconds(recipe)}" if recipe.requeue else None,
         "mail-user": recipe.mail,
         "mail-type": "END,FAIL" if recipe.mail else None,
@@ -81,7 +81,7 @@ def _only_stated(
         "cpus-per-task": str(request.cpus // request.tasks) if request.cpus else None,
         "mem": None if recipe.memory is None else slurm_memory(recipe.memory),
         "output": recipe.output,
-        "open-mode": "append" if recipe.requeue else None,
+        "open-mode": "append" if recipe.requeue or recipe.retry else None,
     }
     if request.gpus_as_gres:
         stated["gres"] = ":".join(("gpu", *request.gpus.type, str(request.gpus.count)))
