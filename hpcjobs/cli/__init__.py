@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 
@@ -18,7 +19,15 @@ _COMMANDS = """
     schema completion
 """.split()
 _WITHOUT_A_CONNECTION = ("render", "check", "import", "gpus", "recipes", "schema")
-_OF_A_MISSING_FILE = ("unknown-recipe", "unknown-cluster", "unreadable-file")
+_UNDER_HOST = {
+    (
+        "unknown-recipe",
+        "unknown-cluster",
+        "unreadable-file",
+    ): "files outside the project, or ignored, are not sent there",
+    ("unset-variable",): "your variables are not sent there",
+    ("no-slurm",): "if Slurm needs a module there, load it with `hosts.ALIAS.setup` in your config",
+}
 
 
 class _Commands(click.Group):
@@ -70,7 +79,7 @@ def _may_have_a_host(ctx: click.Context, args: list[str]) -> bool:
     if args[0] in _WITHOUT_A_CONNECTION and "--live" not in args:
         return False
     with contextlib.suppress(OSError):
-        return b"host" in (home() / "config.yaml").read_bytes().replace(b"\0", b"")
+        return bool(re.search(rb"\bhost\W*:", (home() / "config.yaml").read_bytes().replace(b"\0", b"")))
     return False
 
 
@@ -81,8 +90,9 @@ def errors_told() -> Iterator[None]:
         return
     except Refusal as refused:
         click.echo(refused, err=True)
-        if laptop() and any(finding.rule in _OF_A_MISSING_FILE for finding in refused.findings):
-            click.echo("note: this ran on the login node, and only the project's own files are sent there", err=True)
+        for rules, remark in _UNDER_HOST.items() if laptop() else ():
+            if any(finding.rule in rules for finding in refused.findings):
+                click.echo(f"note: this ran on the login node; {remark}", err=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as problem:

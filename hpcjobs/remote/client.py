@@ -7,12 +7,13 @@ import shlex
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from hpcjobs.core.findings import error
 from hpcjobs.core.locations import home
-from hpcjobs.remote.channel import Channel, Disconnected, Message
+from hpcjobs.remote.channel import Channel, Disconnected, Message, signals_held
 from hpcjobs.remote.pending import Pending
 from hpcjobs.remote.routing import Route
 from hpcjobs.remote.settings import settings_for
@@ -44,7 +45,7 @@ class LoginNode(Channel):
 
 def run_remotely(route: Route, output: IO[bytes] | None = None) -> int:
     """Returns the exit status. Standard output goes to `output`, if that is given."""
-    settings = settings_for(route.host, route.default_cluster, route.needs_profiles)
+    settings = settings_for(route)
     with contextlib.closing(Session(route.alias, route.host)) as session:
         session.start()
         command = _Command(LoginNode(session, route, output or sys.stdout.buffer), route)
@@ -124,7 +125,7 @@ class _Command:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self._send_aside("interrupt", bytes)
 
-    def _send_aside(self, kind: str, payload: Any) -> None:
+    def _send_aside(self, kind: str, payload: Callable[[], bytes]) -> None:
         """The main thread goes on passing on output, and may itself be in the middle of a message."""
 
         def send() -> None:
@@ -134,7 +135,8 @@ class _Command:
             with contextlib.suppress(Disconnected):
                 self.channel.send(kind, payload=data)
 
-        threading.Thread(target=send, daemon=True).start()
+        with signals_held():
+            threading.Thread(target=send, daemon=True).start()
 
     def after_a_break(self) -> tuple[str, str]:
         """What is known of the command, and how to carry on."""
@@ -142,8 +144,9 @@ class _Command:
         again = "run the same command again"
         if self.followed:
             logs = f"`{hpcjobs} logs -f --tail 20 {self.followed}`"
-            if run and "--wait" in self.route.arguments:
+            if run:
                 self.pending.write(is_known=True)
+            if run == self.followed and "--wait" in self.route.arguments and "--try" not in self.route.arguments:
                 logs += f", or {again}: with unchanged files it waits for this run, and submits no other"
             return f"; run {self.followed} goes on", f"follow it with {logs}"
         if self.pending.file:

@@ -1,49 +1,54 @@
 # shellcheck shell=bash
-# Starts hpcjobs on a login node. bash reads this from ssh's input, and then one line: start MARK VERSION SETUP INSTALL
+# Starts hpcjobs on a login node. bash reads this from ssh's input, and then two lines: `log_in MARK`, and
+# `start VERSION SETUP INSTALL`.
 # Lines that start with MARK are for the laptop. It shows the rest of the output only if something fails.
 
 # Prints commands that recreate the environment of this login shell. The shell gets a line that tcsh and zsh understand
 # too, and as its input, so that a profile may print, read a line, or end in `exec zsh`.
 login_environment() {
   # shellcheck disable=SC2016
-  local dump='for n in c l n s; do echo ulimit -S$n $(ulimit -S$n); done; umask -p; declare -fx; set -o posix; export -p'
-  printf '\n\n%s\n' "bash -c 'echo; echo $mark; $dump; echo $mark.'" | "$1" -l 2>/dev/null |
-    LC_ALL=C sed -n "/^$mark\\.\$/q; /^$mark\$/,\$p" | LC_ALL=C sed 1d
+  local dump='for n in c l n s; do echo ulimit -S$n $(ulimit -S$n); done; umask -p'
+  dump+='; (set -o posix; export -p); declare -fx'
+  printf '\n\n%s\n' "bash -c 'echo; echo $_mark; $dump; echo $_mark.'" | "$1" -l 2>/dev/null |
+    LC_ALL=C sed -n "/^$_mark\\.\$/q; /^$_mark\$/,\$p" | LC_ALL=C sed 1d
 }
 
 # Prints the first Python that is new enough. Tells the laptop of each older one.
 find_python() {
   local name version
-  for name in python3 python3.{15..10} python ~/{miniforge3,miniconda3,anaconda3,.local/share/uv/python/*}/bin/python3; do
+  for name in python3 python3.{15..10} python ~/{miniforge3,miniconda3,anaconda3,.local/share/uv/python/*}/bin/python3
+  do
     version=$("$name" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null) || continue
     if [[ $version == 3.[1-9][0-9] ]]; then
       "$name" -c 'import os, sys; print(os.path.realpath(sys.executable))'
       return
     fi
-    echo "$mark old $version at $(command -v "$name")" >&2
+    echo "$_mark old $version at $(command -v "$name")" >&2
   done
   return 1
 }
 
+# The variables' names start with `_`, so that they replace none of the user's.
+log_in() {
+  _mark=$1
+  eval "$(login_environment bash)"
+  [[ ${SHELL-bash} == *bash ]] || eval "$(login_environment "$SHELL")"
+} 2>/dev/null
+
 start() {
-  local mark=$1 python folder
   exec 7<&0 8>&1 </dev/null 2>&1
-  {
-    eval "$(login_environment bash)"
-    [[ ${SHELL-bash} == *bash ]] || eval "$(login_environment "$SHELL")"
-  } 2>/dev/null
-  eval "$3" 7<&- 8>&- || { printf '\n%s\n' "$mark setup-failed"; exit 1; }
+  eval "$2" 7<&- 8>&- || { printf '\n%s\n' "$_mark setup-failed"; exit 1; }
   echo
-  folder=${HPCJOBS_HOME:-~/.hpcjobs}
-  folder=${folder/#\~/$HOME}/versions/$2
-  if [[ ! -x $folder/bin/python ]]; then
-    if ! python=$(find_python); then
-      module -t avail 2>&1 | grep -iE '^(cray-)?python3?/3\.[1-9][0-9]' | sed "s/^/$mark module /"
-      echo "$mark no-python"
+  _folder=${HPCJOBS_HOME:-~/.hpcjobs}
+  _folder=${_folder/#\~/$HOME}/versions/$1
+  if [[ ! -x $_folder/bin/python ]]; then
+    if ! _python=$(find_python); then
+      module -t avail 2>&1 | grep -iE '^(cray-)?python3?/3\.[1-9][0-9]' | sed "s/^/$_mark module /"
+      echo "$_mark no-python"
       exit 1
     fi
-    echo "$mark send"
-    "$python" -I -c "$4" "$folder" <&7 || exit
+    echo "$_mark send"
+    "$_python" -I -c "$3" "$_folder" <&7 || exit
   fi
-  exec "$folder/bin/python" -I -X utf8 -c 'import sys; from hpcjobs.cli.served import serve; serve(sys.argv[1])' "$mark"
+  exec "$_folder/bin/python" -I -X utf8 -c "from hpcjobs.cli.served import serve; serve('$_mark')"
 }

@@ -14,14 +14,15 @@ from hpcjobs.spec.tree import Node, Scalar
 _WITH_A_RECIPE = ("submit", "try", "shell", "render", "check")
 _MAY_NAME_A_FILE = ("why", "import", "cluster", "gpus", "free", "recipes")
 _SUBMITTING = ("submit", "try", "resume", "rerun")
-_WITHOUT_PROFILES = ("status", "logs", "cancel", "clean", "pull")
+_WITHOUT_SETTINGS = ("status", "logs", "cancel", "clean", "pull")
 _STANDARD_INPUT = ("-", "/dev/stdin")
 
 
 class Route(NamedTuple):
     alias: str
     host: Host
-    default_cluster: str | None
+    default_cluster: Node | None  # For that host. Without one, the login node's own holds.
+    other_clusters: list[str]  # Those of other hosts.
     arguments: list[str]
     needs: Literal["nothing", "folder", "files"] = "nothing"  # Of the project.
 
@@ -30,8 +31,8 @@ class Route(NamedTuple):
         return self.arguments[0] in _SUBMITTING
 
     @property
-    def needs_profiles(self) -> bool:
-        return self.arguments[0] not in _WITHOUT_PROFILES
+    def needs_settings(self) -> bool:
+        return self.arguments[0] not in _WITHOUT_SETTINGS
 
     @property
     def reads_input(self) -> bool:
@@ -55,12 +56,11 @@ def route_to(alias: str, config: Config, arguments: list[str]) -> Route:
     if not re.fullmatch(ALIAS, alias):
         raise refusal("bad-value", Place("--host"), f"`{alias}` is not a host", "give what you type after `ssh`")
     there = [name for name, host in config.cluster_hosts.items() if host == alias]
-    default = config.default_cluster.text if isinstance(config.default_cluster, Scalar) else None
-    name = _profile_name(config.default_cluster, config)
-    is_for_another = name not in there and (there or name in config.cluster_hosts)
-    return Route(
-        alias, config.hosts.get(alias, Host()), next(iter(there), None) if is_for_another else default, arguments
-    )
+    others = [name for name in config.cluster_hosts if name not in there]
+    default = config.default_cluster
+    if (name := _profile_name(default, config)) not in there and (there or name in others):
+        default = Scalar(Place("--host"), there[0]) if there else None
+    return Route(alias, config.hosts.get(alias, Host()), default, others, arguments)
 
 
 def _is_about_this_machine(arguments: Sequence[str]) -> bool:
@@ -79,7 +79,7 @@ def _configured_host(config: Config, parameters: Mapping[str, Any]) -> str | Non
     names = (_profile_name(each, config) for each in (_named_cluster(parameters), config.default_cluster))
     only = next(iter(hosts)) if len(hosts) == 1 and config.default_cluster is None else None
     name = next((name for name in names if name in hosts), only)
-    if name is None or (is_login_node() and name.replace("-", "").lower() in (cluster_name() or "").replace("-", "")):
+    if name is None or (is_login_node() and name.replace("-", "").lower() == (cluster_name() or "").replace("-", "")):
         return None
     return hosts[name]
 

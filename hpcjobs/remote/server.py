@@ -34,9 +34,11 @@ class Laptop(Channel):
         self.request: dict[str, Any] = super().receive().data
         self.arguments: list[str] = self.request["arguments"]
         self._waiting: queue.Queue[Message | None] = queue.Queue(_MOST_WAITING)
-        self._is_gone = self._is_submitting = self._is_following = False
+        self._is_gone = self._is_submitting = False
+        self._followed: str | None = None
         signal.signal(signal.SIGHUP, self._hang_up)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         with signals_held():
             threading.Thread(target=self._listen, daemon=True).start()
 
@@ -82,8 +84,8 @@ class Laptop(Channel):
 
     def following(self, run: str) -> None:
         """From here on the command only watches, so it ends with the connection, and leaves the jobs alone."""
-        if not self._is_following:
-            self._is_following = True
+        if run != self._followed:
+            self._followed = run
             with contextlib.suppress(Disconnected):
                 self.send("following", run)
         if self._is_gone:
@@ -98,7 +100,7 @@ class Laptop(Channel):
                 else:
                     self._waiting.put(message)
         self._is_gone = True
-        if self._is_following:
+        if self._followed:
             os._exit(1)
         if not self._is_submitting:
             os.kill(os.getpid(), signal.SIGHUP)

@@ -73,6 +73,7 @@ class Session:
 
     def _listen(self, errors: IO[bytes]) -> None:
         while chunk := os.read(errors.fileno(), 4096):
+            self.shows_errors |= b"mux_client" in chunk  # The kept connection was refused, and ssh logs in anew.
             if self.shows_errors:
                 with contextlib.suppress(OSError):
                     os.write(2, chunk)
@@ -81,9 +82,11 @@ class Session:
 
     def start(self) -> None:
         """Returns once hpcjobs is running there, which the first time means sending it."""
-        mark, bundle, setup = f"hpcjobs-{os.urandom(8).hex()}", Bundle(), self.host.setup or ""
-        call = shlex.join(["start", mark, bundle.version(setup), setup, (_HERE / "install.py").read_text()])
-        self._write((_HERE / "login.sh").read_bytes() + f"{call}\n".encode())
+        mark, setup = f"hpcjobs-{os.urandom(8).hex()}", self.host.setup or ""
+        self._write((_HERE / "login.sh").read_bytes() + f"log_in {mark}\n".encode())
+        bundle = Bundle()  # While the login scripts run.
+        call = shlex.join(["start", bundle.version(setup), setup, (_HERE / "install.py").read_text()])
+        self._write(f"{call}\n".encode())
         said: dict[str, list[str]] = {}
         for line in self.incoming:
             if not line.startswith(mark.encode()):
@@ -136,6 +139,8 @@ class Session:
         self.process.terminate()
         with contextlib.suppress(OSError):
             self.outgoing.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(1)  # At a prompt, it has to switch the terminal's echo on again.
 
 
 def _socket_pattern() -> str:

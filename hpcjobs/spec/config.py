@@ -14,12 +14,11 @@ from hpcjobs.core.permissions import widest_mode
 from hpcjobs.core.variables import UnsetVariable, expand
 from hpcjobs.spec import readers as read
 from hpcjobs.spec.readers import Reading, frozen, key, optional
-from hpcjobs.spec.tree import Mapping, Node, Scalar, merge_all, plain
+from hpcjobs.spec.tree import Mapping, Node, Null, Scalar, plain
 from hpcjobs.spec.yaml import read_mapping, to_yaml
 
 CONFIG_FORMAT = 1
 CONFIG = "config.yaml"
-FOR_THIS_HOST = "host.yaml"  # Beside the copy of a laptop's config: the keys that depend on the host.
 ALIAS = r"[^\s'\"`$\\;&|<>(){}-][^\s'\"`$\\;&|<>(){}]*"  # What ssh takes for a destination.
 
 
@@ -51,10 +50,9 @@ class Config:
 def load_config(with_runs_dir: bool = True) -> Config:
     """On a login node that a laptop drives, the laptop's config is laid over the login node's own."""
     problems: list[Finding] = []
-    layers = [_read(home() / CONFIG, problems)]
+    tree, reading = read_config(home(), problems), Reading("", problems, {})
     for folder in laptop_settings:
-        layers.append(merge_all([_read(folder / name, problems) for name in (CONFIG, FOR_THIS_HOST)]))
-    tree, reading = merge_all(layers), Reading("", problems, {})
+        tree = _laid_over(tree, read_config(folder, problems))
     hosts, tree = _without_hosts(tree, reading)
     if not with_runs_dir or (hosts and not laptop_settings and _lacks_a_variable(tree.entries.get("runs_dir"))):
         tree = tree.without("runs_dir")  # It is meant for a login node.
@@ -65,7 +63,8 @@ def load_config(with_runs_dir: bool = True) -> Config:
     return replace(config, cluster_hosts=hosts)
 
 
-def _read(path: Path, problems: list[Finding]) -> Mapping:
+def read_config(folder: Path, problems: list[Finding]) -> Mapping:
+    path = folder / CONFIG
     if not os.path.exists(path):
         return Mapping(Place(str(path)), {})
     tree = read_mapping(path, problems)
@@ -76,15 +75,25 @@ def _read(path: Path, problems: list[Finding]) -> Mapping:
     return tree
 
 
+def _laid_over(lower: Mapping, upper: Mapping) -> Mapping:
+    """Unlike `merge` it keeps nulls, which have yet to delete a profile's defaults."""
+    entries = dict(lower.entries)
+    for name, node in upper.entries.items():
+        below = entries.get(name)
+        are_maps = isinstance(below, Mapping) and isinstance(node, Mapping) and name != "default_cluster"
+        entries[name] = _laid_over(below, node) if are_maps else node  # type: ignore[arg-type]
+    return Mapping(upper.place, entries)
+
+
 def _without_hosts(tree: Mapping, reading: Reading) -> tuple[dict[str, str], Mapping]:
     """`host` stands among a cluster's recipe keys, and is none."""
     clusters, hosts = tree.entries.get("clusters"), {}
     if not isinstance(clusters, Mapping):
         return {}, tree
     for name, keys in clusters.entries.items():
-        if isinstance(keys, Mapping) and "host" in keys.entries:
+        if isinstance(keys, Mapping) and (host := keys.entries.get("host")):
             reader = read.matching(ALIAS, "what you type after `ssh`", "`lumi` or `me@login.example.org`")
-            if alias := reading.child(f"clusters.{name}.host", keys.entries["host"], reader):
+            if not isinstance(host, Null) and (alias := reading.child(f"clusters.{name}.host", host, reader)):
                 hosts[name] = alias
             clusters = clusters.with_entry(name, keys.without("host"))
     return hosts, tree.with_entry("clusters", clusters)
