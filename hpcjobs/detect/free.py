@@ -14,7 +14,7 @@ from hpcjobs.detect.occupancy import Node, read_nodes, reserved_nodes
 from hpcjobs.detect.partitions import gives_whole_nodes, open_partitions, purposes_of, state_of
 from hpcjobs.detect.slurm_output import read_scontrol
 from hpcjobs.detect.sources import ask_access, current_user
-from hpcjobs.detect.waiting import Demand, demands_by_partition
+from hpcjobs.detect.waiting import Demand, count_rivals, demands_by_partition
 from hpcjobs.slurm.client import SlurmError, call
 
 
@@ -123,8 +123,7 @@ def _rows(
             if every_account and not accounts:
                 continue
             needs = f"account {' or '.join(accounts)}" if len(accounts) < len(every_account) else None
-            rivals = (demands or {}).get(name, {}).items()
-            waiting = sum(jobs for each, jobs in rivals if each.may_take(slurm_type, tally.features, name in whole))
+            waiting = count_rivals((demands or {}).get(name, Counter()), slurm_type, tally.features, name in whole)
             yield FreeGpus(
                 partition=name,
                 gpu=gpu or None,

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from hpcjobs.slurm.client import pending_jobs
-from hpcjobs.slurm.values import parse_array, parse_gres, satisfies, split_gres
+from hpcjobs.slurm.values import feature_names, parse_array, parse_gres, satisfies, split_gres
 
 _FIELDS = "ArrayTaskID Partition Reason Feature tres-per-job tres-per-node tres-per-socket tres-per-task".split()
 # Such a job would not take a GPU that came free.
@@ -21,12 +21,17 @@ class Demand(NamedTuple):
     types: frozenset[str]  # Slurm's, in lower case; the empty one is any. With none, the job asks for no GPU.
     constraint: str
 
-    def may_take(self, slurm_type: str, features: Collection[str], is_whole_node: bool) -> bool:
-        """`features` has a list for each kind of node with such GPUs."""
-        has_type = not self.types.isdisjoint(("", slurm_type.lower())) if self.types else is_whole_node
-        return has_type and (
-            not self.constraint or any(satisfies(each.split(","), self.constraint) for each in features)
-        )
+
+def count_rivals(demands: Counter[Demand], slurm_type: str, features: Collection[str], has_whole_nodes: bool) -> int:
+    """The jobs that could take a GPU of this type. `features` has the list of each node with such GPUs."""
+    asked = {name for demand in demands for name in feature_names(demand.constraint)}
+    kinds = {frozenset(asked.intersection(each.split(","))) for each in features} if asked else ()
+
+    def could_take(demand: Demand) -> bool:
+        has_type = not demand.types.isdisjoint(("", slurm_type.lower())) if demand.types else has_whole_nodes
+        return has_type and (not demand.constraint or any(satisfies(each, demand.constraint) for each in kinds))
+
+    return sum(jobs for demand, jobs in demands.items() if could_take(demand))
 
 
 def demands_by_partition() -> dict[str, Counter[Demand]]:
