@@ -14,7 +14,7 @@ from hpcjobs.lifecycle.briefs import brief_causes
 from hpcjobs.lifecycle.git import repository_of
 from hpcjobs.lifecycle.state import Poll, poll
 from hpcjobs.runs import folder
-from hpcjobs.runs.labels import read_labels, write_labels
+from hpcjobs.runs.labels import latest_labels, read_labels, write_labels
 from hpcjobs.runs.selection import Selection, read_age, read_states
 from hpcjobs.runs.status import JobStatus, RunStatus
 from hpcjobs.runs.store import all_runs, find_run, no_such_run
@@ -130,7 +130,7 @@ def selection_of(
 
 def set_note(run: RunName, note: str | None) -> None:
     """Replace the note that `status` shows."""
-    path = _opened(run)[0].path
+    path = opened_run(run)[0].path
     write_labels(path, read_labels(path)._replace(note=note))
 
 
@@ -155,7 +155,7 @@ def follow(
 
     `latest_only` leaves out what was printed before the last `resume`.
     """
-    opened, damaged = _opened(run)
+    opened, damaged = opened_run(run)
     ranks = max((job.ranks for job in opened.record.jobs), default=1)
     if rank is not None and not 0 <= rank < ranks:
         message = f"the job has {counted(ranks, 'rank')}, so there is no rank {rank}"
@@ -219,7 +219,7 @@ def polled_together(runs: Sequence[RunName]) -> tuple[list[RunStatus], list[Find
     named: dict[Path, tuple[folder.Run, list[RunName]]] = {}
     findings: list[Finding] = []
     for run in runs:
-        opened, damaged = _opened(run)
+        opened, damaged = opened_run(run)
         named.setdefault(opened.path, (opened, []))[1].append(run)
         findings += damaged
     found = poll([opened for opened, _ in named.values()])
@@ -232,7 +232,7 @@ def polled_together(runs: Sequence[RunName]) -> tuple[list[RunStatus], list[Find
     return statuses, list(dict.fromkeys([*findings, *found.problems]))
 
 
-def _opened(run: RunName) -> tuple[folder.Run, list[Finding]]:
+def opened_run(run: RunName) -> tuple[folder.Run, list[Finding]]:
     reference, damaged = _reference(run), list[Finding]()
     opened = find_run(reference, damaged)
     if opened is None and reference and reference[0].isdigit():
@@ -280,7 +280,7 @@ def public_status(status: RunStatus, findings: list[Finding]) -> Status:
 def _public_status(status: RunStatus, causes: dict[str | None, str], findings: list[Finding]) -> Status:
     run, jobs = status.run, [_public_job(job, causes.get(job.task.id)) for job in status.jobs]
     return Status(
-        run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *read_labels(run.path)
+        run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *latest_labels(run)
     )
 
 

@@ -17,7 +17,7 @@ _LONGEST_GAP = 400
 _SHORT_WORD = 5
 
 _KEYS = set("cause fix brief role match hint explains fallback late state reason exit example".split())
-_KEYS |= set("refines says inside path given log either unless cure cure_if".split())
+_KEYS |= set("refines says inside path given log either unless cure cure_if raises change".split())
 _CURES = (None, "memory", "node", "restart")
 _NAMES = {name.lower(): name for name in "CPU CUDA GPU GPUs Hydra MPI NCCL NFS Python QOS Ray Slurm".split()}
 
@@ -115,6 +115,8 @@ class Rule:
     examples: tuple[str, ...]
     cure: str | None
     cure_if: tuple[Phrase, ...]
+    raises: str | None  # `memory`, where `fix` advises more of it and `retry` does not.
+    change: dict[str, str]  # The recipe keys that `fix` advises, for `resume --fix`.
 
 
 @cache
@@ -166,6 +168,8 @@ def read_rules(path: Path) -> Iterator[Rule]:
             examples=_lines(entry.get("example", "")),
             cure=entry.get("cure"),
             cure_if=_phrases(entry, "cure_if"),
+            raises=entry.get("raises"),
+            change=dict(line.split(": ", 1) for line in _lines(entry.get("change", ""))),
         )
 
 

@@ -37,9 +37,11 @@ _TASK_ENDED = re.compile(r"error: (?P<node>\S+): tasks? (?P<first>\d+)\S*: (?:(?
 _STOPPED = "stopped-for-requeue"
 _SIGTERM = 143
 
+Offsets = int | Sequence[int]
 
-def diagnose(logs: Sequence[Path], facts: JobFacts | None = None, offset: int = 0) -> list[Cause]:
-    """Root cause first. `offset` is the byte of the first log at which the latest submission's output starts."""
+
+def diagnose(logs: Sequence[Path], facts: JobFacts | None = None, offset: Offsets = 0) -> list[Cause]:
+    """Root cause first. `offset` is the byte at which the latest output starts: in the first log, or in each."""
     return [item.as_cause() for item in _diagnose(logs, facts or JobFacts("UNKNOWN"), offset, read_chunks)]
 
 
@@ -49,16 +51,16 @@ def in_brief(logs: Sequence[Path], facts: JobFacts, offset: int) -> str:
 
 
 def _diagnose(
-    logs: Sequence[Path], facts: JobFacts, offset: int, read: Callable[[Path, int], Iterable[Chunk]]
+    logs: Sequence[Path], facts: JobFacts, offset: Offsets, read: Callable[[Path, int], Iterable[Chunk]]
 ) -> list[Evidence]:
     if state_of(facts) == "COMPLETED":
         return []
     if is_waiting(facts):
         return [why_waiting(facts)]
-    readers = []
+    readers, starts = [], dict(enumerate([offset] if isinstance(offset, int) else offset))
     for index, path in enumerate(dict.fromkeys(logs)):
         with suppress(OSError):
-            readers.append(LogReader(str(path)).read(lines_of(excerpts_of(read(path, 0 if index else offset)))))
+            readers.append(LogReader(str(path)).read(lines_of(excerpts_of(read(path, starts.get(index, 0))))))
     return _weigh(readers, facts)
 
 
