@@ -15,6 +15,7 @@ from hpcjobs.backends import Backend, Report
 from hpcjobs.backends.recording import mark_cancelled, not_cancelled, record_id, uninterrupted
 from hpcjobs.core.findings import Finding, Refusal, error
 from hpcjobs.runs.folder import USAGE, Run, Submission, read_record
+from hpcjobs.runs.packs import point_status
 from hpcjobs.runs.processes import processes_of
 from hpcjobs.runs.status import SETTLING_SECONDS, UNANSWERED, UNKNOWN, Doubt, JobStatus, RunStatus, StoredRun, not_known
 from hpcjobs.runs.tasks import Task, read_status_files
@@ -42,6 +43,14 @@ class LocalBackend(Backend):
                 place = origins.place("container.runtime", "container")
                 message = "Pyxis is part of Slurm, so the local backend cannot use it"
                 yield error("not-local", place, message, "use `runtime: apptainer`")
+            if (
+                job.pack
+                and job.pack.shape.parallel > 1
+                and 0 < (gpus := _gpus_here(environ)) < job.pack.request.gpus.count
+            ):
+                message = f"a pack needs {job.pack.request.gpus.count} GPUs at once, and this machine shows {gpus}"
+                fix = f"add `--set pack.parallel={max(gpus // job.request.gpus.count, 1)}`"
+                yield error("not-local", origins.place("pack.parallel", "pack"), message, fix)
 
     def start(self, run: Run, submission: Submission, report: Report) -> None:
         with uninterrupted():
@@ -77,11 +86,16 @@ class LocalBackend(Backend):
 
     def log_fields(self, task: Task) -> dict[str, str]:
         name = f"{task.run.id}.{task.queued.job}"
-        own = name if task.array_index is None else f"{name}_{task.array_index}"
+        own = name if task.array_index is None else f"{name}_{task.slurm_index}"
         return {"A": name, "j": own, "J": own, "N": task.submission.host}
 
 
 BACKEND = LocalBackend()
+
+
+def _gpus_here(environ: Mapping[str, str]) -> int:
+    listed = environ.get("CUDA_VISIBLE_DEVICES")
+    return len(listed.split(",") if listed else list(Path("/dev").glob("nvidia[0-9]*")))
 
 
 def _start_queue(run: Run, submission: Submission) -> None:
@@ -104,9 +118,10 @@ def _start_queue(run: Run, submission: Submission) -> None:
 
 def _status(task: Task, processes: Callable[[Path], dict[int, str]]) -> JobStatus:
     """Its queue may end between two looks, so the processes were listed before the status files are read."""
-    submission = task.submission
-    is_here = submission.host == socket.gethostname()
+    is_here = task.submission.host == socket.gethostname()
     is_alive = is_here and any(QUEUE_MODULE in line for line in processes(task.run.path).values())
+    if task.job.pack:
+        return point_status(JobStatus(task, "RUNNING") if is_alive else _without_queue(task), {})
     files = read_status_files(task.folder)
     if files.exit_code is not None and not (is_alive and not (task.folder / USAGE).exists()):
         state = "COMPLETED" if files.exit_code == 0 else "CANCELLED" if files.was_cancelled else "FAILED"
@@ -115,7 +130,12 @@ def _status(task: Task, processes: Callable[[Path], dict[int, str]]) -> JobStatu
         return JobStatus(task, "CANCELLED")
     if is_alive:
         return JobStatus(task, "RUNNING" if files.job_id else "PENDING")
-    if not is_here:
+    return _without_queue(task)
+
+
+def _without_queue(task: Task) -> JobStatus:
+    submission = task.submission
+    if submission.host != socket.gethostname():
         return not_known(task, Doubt(f"it runs on {submission.host}", f"run this command on {submission.host}"))
     if submission.user != os.getuid():
         return not_known(task, Doubt("it is another user's process, which may be hidden", "ask that user"))

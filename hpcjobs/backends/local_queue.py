@@ -13,6 +13,7 @@ from hpcjobs.backends import latest_tasks
 from hpcjobs.backends.recording import mark_cancelled
 from hpcjobs.core.files import write_atomically
 from hpcjobs.runs.folder import CANCELLED, EXIT_STATUS, USAGE, Run, write_record
+from hpcjobs.runs.packs import pack_arguments
 from hpcjobs.runs.tasks import Task
 from hpcjobs.runtime.placement import own_cpus
 
@@ -25,7 +26,8 @@ _stopping = threading.Event()
 
 
 def _is_cancelled(task: Task) -> bool:
-    return _stopping.is_set() or (task.folder / CANCELLED).exists()
+    """A pack ends its own points."""
+    return _stopping.is_set() or (not task.job.pack and (task.folder / CANCELLED).exists())
 
 
 class _Running:
@@ -34,11 +36,12 @@ class _Running:
         self.told_to_end: float | None = None
         environ = {**os.environ, "SLURM_CPUS_ON_NODE": str(cpus)}
         if task.array_index is not None:
-            environ["SLURM_ARRAY_TASK_ID"] = str(task.array_index)
+            environ["SLURM_ARRAY_TASK_ID"] = str(task.slurm_index)
         stand_in, run = Path(__file__).with_name("local_srun.py"), task.run.path
-        with task.logs[0].open("ab") as log, task.logs[-1].open("ab") as errors:
+        arguments = [f"--run-dir={run}", *pack_arguments(task.run, task.submission, task.queued)]
+        with task.job_logs[0].open("ab") as log, task.job_logs[-1].open("ab") as errors:
             self.process = subprocess.Popen(
-                ["bash", "-c", _WITH_SRUN, "bash", sys.executable, stand_in, run / task.job.script, f"--run-dir={run}"],
+                ["bash", "-c", _WITH_SRUN, "bash", sys.executable, stand_in, run / task.job.script, *arguments],
                 cwd=str(task.job.directives.get("chdir", ".")),
                 env=environ,
                 stdout=log,
@@ -52,6 +55,8 @@ class _Running:
             self._end_if_cancelled()
             return False
         self.process.returncode = code = os.waitstatus_to_exitcode(status)
+        if self.task.job.pack:
+            return True
         used = {
             "cpus": self.cpus,
             "cpu_seconds": usage.ru_utime + usage.ru_stime,
@@ -93,6 +98,7 @@ def _start(task: Task, cpus: int) -> list[_Running]:
 
 def _run_step(tasks: list[Task]) -> bool:
     """One at a time, unless the recipe allows more. True if all succeeded."""
+    tasks = list({(id(task.queued), task.slurm_index): task for task in tasks}.values())  # One for each pack.
     at_once = min(tasks[0].job.max_parallel or 1, len(tasks))
     cpus, successes = own_cpus(), 0
     waiting, running = tasks[::-1], list[_Running]()

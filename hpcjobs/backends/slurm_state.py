@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from hpcjobs.backends.slurm_view import SlurmView
 from hpcjobs.runs.folder import Submission
+from hpcjobs.runs.packs import point_status
 from hpcjobs.runs.status import NO_JOB, SETTLING_SECONDS, UNANSWERED, UNKNOWN, Doubt, JobStatus, StoredRun, not_known
-from hpcjobs.runs.tasks import SIGNALLED, Task, ending_in_log, read_status_files
+from hpcjobs.runs.tasks import SIGNALLED, StatusFiles, Task, ending_in_log, read_status_files
 from hpcjobs.slurm.accounting import accounted_jobs
 from hpcjobs.slurm.client import ENDED, SlurmJob
 
@@ -23,10 +24,25 @@ def poll_slurm(runs: list[StoredRun]) -> list[JobStatus]:
     accounted = dict(zip(map(id, unlisted), view.accounted(unlisted, accounted_jobs), strict=True))
     statuses = []
     for each in runs:
-        jobs = [_status(task, each, view, accounted.get(id(task))) for task in each.tasks]
-        _remember_endings(each, jobs)
-        statuses += jobs
+        statuses += _statuses(each, view, accounted)
     return statuses
+
+
+def _statuses(stored: StoredRun, view: SlurmView, accounted: dict[int, SlurmJob | None]) -> list[JobStatus]:
+    packs: dict[tuple[int, int | None], JobStatus] = {}
+
+    def of_task(task: Task) -> JobStatus:
+        if not task.job.pack:
+            return _status(task, stored, view, accounted.get(id(task)))
+        if (key := (id(task.queued), task.slurm_index)) not in packs:
+            packs[key] = _status(task, stored, view, accounted.get(id(task)))
+        return point_status(packs[key]._replace(task=task), stored.endings[task.submission.number])
+
+    jobs = [of_task(task) for task in stored.tasks]
+    _remember_endings(
+        stored, [*((job.task.job_id, job) for job in packs.values()), *((job.task.id, job) for job in jobs)]
+    )
+    return jobs
 
 
 def _locate(stored: StoredRun, view: SlurmView) -> None:
@@ -36,7 +52,7 @@ def _locate(stored: StoredRun, view: SlurmView) -> None:
         if task.queued.abandoned:
             continue
         if task.queued.id is None:
-            lost.setdefault((task.submission.number, task.queued.job), []).append(task)
+            lost.setdefault((task.submission.number, id(task.queued)), []).append(task)
         elif task.queued.cluster is None and "clusters" in task.job.directives and (job := view.queued(task)):
             task.queued.cluster = job.cluster
     for (number, _), tasks in lost.items():
@@ -50,7 +66,8 @@ def find_lost_job(tasks: list[Task], submissions: list[Submission], view: SlurmV
     """It is known by its script's path, or by the id that it wrote when it started."""
     queued = tasks[0].queued
     earlier = {each.id for submission in submissions for each in submission.queued if each.job == queued.job}
-    for job in view.queued_under_any_id(tasks):
+    beside = {each.id for each in tasks[0].submission.queued}  # A last, smaller pack has the others' script.
+    for job in (job for job in view.queued_under_any_id(tasks) if job.id.partition("_")[0] not in beside):
         if job.state not in ENDED or job.id.partition("_")[0] not in earlier:
             queued.id, queued.cluster = job.id.partition("_")[0], job.cluster
             return True
@@ -61,7 +78,7 @@ def find_lost_job(tasks: list[Task], submissions: list[Submission], view: SlurmV
 
 
 def _needs_accounting(task: Task, stored: StoredRun, view: SlurmView) -> bool:
-    ending = stored.endings[task.submission.number].get(task.id or "", [UNKNOWN])
+    ending = stored.endings[task.submission.number].get(task.job_id or "", [UNKNOWN])
     return task.id is not None and ending[0] == UNKNOWN and not view.queued(task)
 
 
@@ -73,7 +90,7 @@ def _status(task: Task, stored: StoredRun, view: SlurmView, accounted: SlurmJob 
     if task.id is None:
         doubt = view.doubt(task) or (UNANSWERED if time.time() - task.submission.time < SETTLING_SECONDS else None)
         return not_known(task, doubt) if doubt else JobStatus(task, UNKNOWN, reason=NO_JOB)
-    job, kept = view.queued(task), stored.endings[task.submission.number].get(task.id)
+    job, kept = view.queued(task), stored.endings[task.submission.number].get(task.job_id or "")
     if job and job.state not in ENDED:
         return JobStatus(task, job.state, None, job.restarts, job.reason, node_list=job.node_list)
     if not job and kept and kept[0] != UNKNOWN:
@@ -86,6 +103,8 @@ def _unlisted_or_ended(
 ) -> JobStatus:
     """`doubt` may ask Slurm, so it is called only where nothing else proves the end."""
     files = read_status_files(task.folder)
+    if task.job.pack:  # A point's files tell nothing of its pack.
+        files = StatusFiles(task.job_id if task.job_logs[0].exists() else None, None, 0, None, was_cancelled=False)
     if not job and accounted and accounted.state in ENDED and not (accounted.state in _MAY_BE_REQUEUED and doubt()):
         job = accounted
     if job:
@@ -94,7 +113,7 @@ def _unlisted_or_ended(
     status = JobStatus(task, UNKNOWN, files.exit_code, files.restarts)
     if files.exit_code == 0:
         return status._replace(state="COMPLETED")
-    ending = ending_in_log(task.logs[-1], task.log_offset) if files.job_id else None
+    ending = ending_in_log(task.job_logs[-1], 0 if task.job.pack else task.log_offset) if files.job_id else None
     # Slurm may have requeued a job that it ended itself, and only the controller knows.
     is_proved = files.exit_code not in (None, SIGNALLED) and ending not in _MAY_BE_REQUEUED
     if not is_proved and (found := doubt()):
@@ -106,13 +125,13 @@ def _unlisted_or_ended(
     return status._replace(reason=f"Slurm has forgotten the job, which {left}")
 
 
-def _remember_endings(stored: StoredRun, jobs: list[JobStatus]) -> None:
+def _remember_endings(stored: StoredRun, jobs: list[tuple[str | None, JobStatus]]) -> None:
     merged = {number: dict(endings) for number, endings in stored.endings.items()}
-    for job in (job for job in jobs if job.task.id):
-        endings, job_id = merged[job.task.submission.number], job.task.id or ""
-        if job.is_over:
+    for job_id, job in jobs:
+        endings = merged[job.task.submission.number]
+        if job_id and job.is_over:
             endings[job_id] = [job.state, job.exit_code, job.restarts]
-        elif job.is_alive:
+        elif job_id and job.is_alive:
             endings.pop(job_id, None)
     for submission in stored.submissions:
         if merged.get(submission.number) != stored.endings.get(submission.number):

@@ -51,12 +51,12 @@ class SlurmView:
         return None if cluster == self._here else cluster
 
     def queued(self, task: Task) -> SlurmJob | None:
-        listed = self._queue(self.route(task), task.submission.user).by_id.get(task.id or "", ())
+        listed = self._queue(self.route(task), task.submission.user).by_id.get(task.job_id or "", ())
         return next((job for job in listed if _is_own(job, task)), None)
 
     def queued_under_any_id(self, tasks: list[Task]) -> list[SlurmJob]:
         """For the tasks of one array, or for one job."""
-        indices = {"" if task.array_index is None else str(task.array_index) for task in tasks}
+        indices = {"" if task.array_index is None else str(task.slurm_index) for task in tasks}
         queue = self._queue(self.route(tasks[0]), tasks[0].submission.user)
         jobs = (job for listed in queue.by_id.values() for job in listed)
         return [job for job in jobs if job.id.partition("_")[2] in indices and _is_own(job, tasks[0])]
@@ -76,8 +76,9 @@ class SlurmView:
         if task.queued.id is None:
             return None
         answer = self._with_id(route, task.queued.id)
-        if any(job.state not in ENDED and _may_be_own(job, task) for job in answer.by_id.get(task.id or "", ())):
-            return Doubt(f"Slurm has a job {task.id} that may be this one", f"look at `scontrol show job {task.id}`")
+        if any(job.state not in ENDED and _may_be_own(job, task) for job in answer.by_id.get(task.job_id or "", ())):
+            reason = f"Slurm has a job {task.job_id} that may be this one"
+            return Doubt(reason, f"look at `scontrol show job {task.job_id}`")
         return answer.doubt
 
     def accounted(
@@ -92,7 +93,7 @@ class SlurmView:
         for (route, user), ids in wanted.items():
             for job_id, origin, record in sorted(ask(ids, route, user), key=lambda each: each[1].submitted):
                 records.setdefault((route, job_id), []).insert(0, (origin, record))
-        candidates = ((task, records.get((self.route(task), task.id), ())) for task in tasks)
+        candidates = ((task, records.get((self.route(task), task.job_id), ())) for task in tasks)
         return [next((each for origin, each in found if _is_from(origin, task)), None) for task, found in candidates]
 
 

@@ -169,7 +169,7 @@ def too_many_jobs(plan: Plan) -> Iterator[Finding]:
         job = script.job
         if (name := job.choice.chosen.partition) is not None:
             queued.update(
-                dict.fromkeys(Access(job.request, name, job.cluster).limits("max_submitted_jobs"), script.size)
+                dict.fromkeys(Access(job.request, name, job.cluster).limits("max_submitted_jobs"), script.slurm_jobs)
             )
     for limit, count in queued.items():
         if count > limit.value:

@@ -4,15 +4,19 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from hpcjobs.core.findings import refusal
+from hpcjobs.core.units import divide_up
 from hpcjobs.planning.job import Job
 from hpcjobs.slurm.options import Directives
 from hpcjobs.slurm.values import throttled
 from hpcjobs.spec.recipe import Recipe
 from hpcjobs.spec.steps import Step
 from hpcjobs.spec.sweeps import Point
+
+if TYPE_CHECKING:
+    from hpcjobs.slurm.packs import PackShape
 
 _USUAL_ARRAY_SIZE = 1001  # Slurm's default, for a cluster that does not tell.
 _MOST_VARIANTS = 200  # Slurm refuses a script over 4 MB.
@@ -24,8 +28,8 @@ class Script(NamedTuple):
     after: tuple[str, ...]
     directives: Directives
     jobs: dict[int, Job]  # By variant.
-    points: list[Point] | None  # By array index.
-    max_parallel: int | None
+    points: list[Point] | None  # By array index, unless they are packed.
+    max_parallel: int | None  # Of Slurm's jobs.
 
     @property
     def job(self) -> Job:
@@ -35,6 +39,14 @@ class Script(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.points or ()) or sum(map(len, self.job.request.array)) or 1
+
+    @property
+    def pack(self) -> "PackShape | None":
+        return self.job.pack.shape if self.job.pack else None
+
+    @property
+    def slurm_jobs(self) -> int:
+        return self.pack.jobs(self.size) if self.pack else self.size
 
 
 def as_array(recipe: Recipe) -> Recipe:
@@ -66,22 +78,39 @@ def scripts_of(step: Step, jobs: list[Job]) -> list[Script]:
     if size == 0:
         message = f"cluster {jobs[0].cluster.name} has job arrays switched off"
         raise refusal("array-limit", recipe.origins.place("sweep"), message, "submit each point with `--set`")
-    resources = [(tuple(job.directives.items()), job.template) for job in jobs]
-    kinds = list(map({each: index for index, each in reversed(list(enumerate(resources)))}.get, resources))
-    groups: dict[int | None, list[Point]] = {}
-    for point in step.points:
-        groups.setdefault(kinds[point.variant], []).append(point)
     size = size or _USUAL_ARRAY_SIZE
     size = min(size, jobs[0].cluster.max_array_tasks or size)
-    arrays = [array for points in groups.values() for array in _split(points, size)]
+    groups = points_alike(step.points, jobs)
+    arrays = [array for points in groups for array in _split(points, _most_points(jobs[points[0].variant], size))]
+    at_once = max(job.pack.shape.parallel if job.pack else 1 for job in jobs)
+    most = recipe.max_parallel and max(recipe.max_parallel // at_once, 1)
     scripts = []
     for index, points in enumerate(arrays):
         own = {point.variant: jobs[point.variant] for point in points}
-        indices = throttled(f"0-{len(points) - 1}" if len(points) > 1 else "0", recipe.max_parallel)
-        directives = {**jobs[points[0].variant].directives, "array": indices}
+        job, count = jobs[points[0].variant], len(points)
+        unpacked = {**job.directives, "array": f"0-{count - 1}" if count > 1 else "0"}
+        directives = job.pack.shape.directives(count) if job.pack else unpacked
+        directives["array"] = throttled(str(directives["array"]), most)
         stem = f"{name}.{index + 1:0{len(str(len(arrays)))}}" if len(arrays) > 1 else name
-        scripts.append(Script(stem, step.name, step.after, directives, own, points, recipe.max_parallel))
+        scripts.append(Script(stem, step.name, step.after, directives, own, points, most))
     return scripts
+
+
+def points_alike(points: list[Point], jobs: list[Job]) -> list[list[Point]]:
+    """Those that can share a script."""
+    resources = [(tuple(job.directives.items()), job.template, job.pack and job.pack.kind) for job in jobs]
+    kinds = list(map({each: index for index, each in reversed(list(enumerate(resources)))}.get, resources))
+    groups: dict[int | None, list[Point]] = {}
+    for point in points:
+        groups.setdefault(kinds[point.variant], []).append(point)
+    return list(groups.values())
+
+
+def _most_points(job: Job, array_size: int) -> int:
+    """Whole packs, and not many more points than an array has, since each point reads the script's table of them."""
+    if job.pack is None:
+        return array_size
+    return job.pack.shape.points * min(divide_up(_USUAL_ARRAY_SIZE, job.pack.shape.points), array_size)
 
 
 def _split(points: list[Point], size: int) -> Iterator[list[Point]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hpcjobs.core.findings import refusal
 from hpcjobs.hardware.builds import Build
@@ -16,6 +16,9 @@ from hpcjobs.slurm.options import Directives
 from hpcjobs.spec.cluster import Cluster
 from hpcjobs.spec.frameworks import framework_named
 from hpcjobs.spec.recipe import ENVIRONMENT_KEYS, Container, Recipe, Snapshot
+
+if TYPE_CHECKING:
+    from hpcjobs.planning.packs import Packing
 
 
 class Job(NamedTuple):
@@ -38,6 +41,17 @@ class Job(NamedTuple):
     is_point: bool = False
     has_earlier_steps: bool = False
     before_launch: str = ""  # Shell that a trial puts between the hooks and the launch.
+    pack: "Packing | None" = None  # With one, `request` and `directives` are a point's, and `choice` is the pack's.
+
+    @property
+    def header(self) -> Directives:
+        """What Slurm is asked for."""
+        return self.pack.shape.directives(self.pack.shape.points) if self.pack else self.directives
+
+    @property
+    def has_srun(self) -> bool:
+        """Whether it starts steps of its own. A point in a slot is part of a step already."""
+        return self.on_slurm and not (self.pack and self.pack.in_slots)
 
     @property
     def log_ranks(self) -> int:
@@ -49,7 +63,7 @@ class Job(NamedTuple):
     @property
     def is_adapted(self) -> bool:
         """Whether the framework's trainer is made to stop and resume."""
-        return self.recipe.requeue is not None and framework_named(self.recipe.framework).has_adapter
+        return bool(self.recipe.requeue or self.recipe.retry) and framework_named(self.recipe.framework).has_adapter
 
 
 def plan_job(recipe: Recipe, cluster: Cluster, build: Build | None, on_slurm: bool = True) -> Job:
@@ -59,9 +73,15 @@ def plan_job(recipe: Recipe, cluster: Cluster, build: Build | None, on_slurm: bo
     launch = choose_launch(recipe, command, build, spelled_tasks(recipe, typed), on_slurm)
     request = build_request(recipe, typed, launch)
     card_suits = partial(suits, needed_precision(recipe, command), build)
-    choice = choose_partition(request, cluster if on_slurm else replace(cluster, partitions={}), card_suits)
+    choose = partial(
+        choose_partition, cluster=cluster if on_slurm else replace(cluster, partitions={}), suits=card_suits
+    )
+    is_packed = recipe.pack is not None and bool(request.array)
+    if is_packed:
+        from hpcjobs.planning.packs import place_pack, plan_pack
+    choice = place_pack(recipe, request, cluster, choose) if is_packed else choose(request)
     placement = choice.chosen
-    return Job(
+    job = Job(
         recipe=recipe,
         cluster=cluster,
         build=build,
@@ -75,6 +95,7 @@ def plan_job(recipe: Recipe, cluster: Cluster, build: Build | None, on_slurm: bo
         precision=best_precision(recipe.precision, placement.ask.candidates),
         snapshot=_snapshot(recipe) if on_slurm else None,
     )
+    return job._replace(pack=plan_pack(job)) if is_packed else job
 
 
 def _refuse_two_environments(recipe: Recipe) -> None:

@@ -1,16 +1,19 @@
 """Recipe + Cluster -> Plan, and how much that plan asks for."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from hpcjobs.core.findings import Finding, Refusal, counted, refusal
 from hpcjobs.core.units import UNLIMITED
-from hpcjobs.planning.arrays import Script, as_array, scripts_of
+from hpcjobs.planning.arrays import Script, as_array, points_alike, scripts_of
 from hpcjobs.planning.inputs import Inputs
 from hpcjobs.planning.job import Job, plan_job
+from hpcjobs.spec.recipe import Pack
 from hpcjobs.spec.steps import Step, limit_jobs
 
 _MOST_SHAPES = 6
+_POSITION = ("template", "step", "is_point", "has_earlier_steps")
 
 
 class Plan(NamedTuple):
@@ -34,6 +37,7 @@ def make_plan(inputs: Inputs, on_slurm: bool = True) -> Plan:
             )
         try:
             own = _jobs_of(step, inputs, on_slurm)
+            own = packed(step, own, step.variants[0].pack) if step.variants[0].pack else own
             jobs += own
             scripts += scripts_of(step, own)
         except Refusal as refused:
@@ -48,9 +52,27 @@ def make_plan(inputs: Inputs, on_slurm: bool = True) -> Plan:
 def _jobs_of(step: Step, inputs: Inputs, on_slurm: bool) -> list[Job]:
     jobs = []
     for recipe in step.variants:
-        job = plan_job(as_array(recipe) if step.points else recipe, inputs.cluster, inputs.build_of(recipe), on_slurm)
+        alone = replace(recipe, pack=None) if recipe.pack else recipe
+        job = plan_job(as_array(alone) if step.points else alone, inputs.cluster, inputs.build_of(recipe), on_slurm)
         position = {"step": step.name, "is_point": step.points is not None, "has_earlier_steps": bool(step.after)}
         jobs.append(job._replace(template=inputs.template_of(recipe), **position))  # type: ignore[arg-type]
+    return jobs
+
+
+def packed(step: Step, jobs: list[Job], pack: Pack | None) -> list[Job]:
+    """The step's jobs, planned again for packs that are no larger than the points of each size need."""
+    from hpcjobs.planning.packs import pack_for
+
+    if step.points is None and jobs[0].request.array:
+        message = "`pack` packs the points of a sweep, not the tasks of `sbatch.array`"
+        fix = "write `sweep: {env.INDEX: {range: 100}}` and use $INDEX, or remove `pack`"
+        raise refusal("conflict", jobs[0].recipe.origins.place("pack"), message, fix)
+    jobs = list(jobs)
+    for points in points_alike(step.points or [], jobs):
+        for variant in {point.variant for point in points}:
+            job, own = jobs[variant], pack_for(pack, len(points), step.variants[0].max_parallel)
+            again = plan_job(replace(as_array(step.variants[variant]), pack=own), job.cluster, job.build)
+            jobs[variant] = again._replace(**{name: getattr(job, name) for name in _POSITION})
     return jobs
 
 
@@ -66,6 +88,8 @@ def describe_size(plan: Plan) -> str:
 def _summary(scripts: list[Script], shapes: str) -> str:
     is_sweep = all(script.points for script in scripts)
     jobs = counted(sum(script.size for script in scripts), "point" if is_sweep else "job")
+    if any(script.pack for script in scripts):
+        jobs += f" in {counted(sum(script.slurm_jobs for script in scripts), 'Slurm job')}"
     hours = [_gpu_hours(script) for script in scripts]
     total = (
         f"at most {sum(filter(None, hours)):,.6g} GPU-hours" if None not in hours else "GPU-hours unbounded: no `time`"
@@ -87,8 +111,12 @@ def _shapes(scripts: list[Script]) -> str:
 
 def _gpu_hours(script: Script) -> float | None:
     job = script.job
-    gpus = job.request.nodes * job.request.gpus.count * script.size
+    gpus = job.request.nodes * job.request.gpus.count
     partition = job.cluster.partitions.get(job.choice.chosen.partition or "")
     seconds = job.request.time or (partition and (partition.default_time or partition.max_time)) or UNLIMITED
-    starts = 1 + max(each.recipe.requeue.max if each.recipe.requeue else 0 for each in script.jobs.values())
-    return None if gpus and seconds >= UNLIMITED else gpus * starts * seconds / 3600
+    repeats = ((each.recipe.requeue, each.recipe.retry) for each in script.jobs.values())
+    starts = 1 + max(sum(kind.max for kind in kinds if kind) for kinds in repeats)
+    total = script.size * seconds
+    if pack := script.pack:  # Idle slots count too.
+        total = sum(pack.jobs(n) * pack.slots(n) * (pack.seconds(n) or seconds) for n in pack.arrays(script.size))
+    return None if gpus and seconds >= UNLIMITED else gpus * starts * total / 3600

@@ -25,11 +25,13 @@ from hpcjobs.shell.quoting import (
     function,
     in_new_shell,
     lines,
+    literal,
     paragraphs,
     word,
     wrapped,
 )
 from hpcjobs.slurm.options import option_values
+from hpcjobs.spec.recipe import Options
 
 _RANK_ZERO = "export RANK=0 LOCAL_RANK=0 WORLD_SIZE=1"
 _FILE = re.compile(r"(python[\d.]*|bash|sh|env|[^\s=#]*/[^\s=]*)(\s|$)")  # Not a builtin or a function.
@@ -57,12 +59,13 @@ class _Layer(NamedTuple):
 
 
 def render_launch(job: Job) -> str:
-    is_launched = job.on_slurm and job.launch.launcher != "none"
+    is_launched = job.has_srun and job.launch.launcher != "none"
     launch = _under_srun(job) if is_launched else _in_this_shell(job)
-    requeue = job.recipe.requeue if job.on_slurm else None
+    requeue = job.recipe.requeue if supervision.requeues(job) else None
     ending = fill("requeue_end", most=requeue.max, finished=requeue.finished) if requeue else ""
     token = fill("ray_token") if makes_ray_token(job) else ""
-    return paragraphs(_node_teardown(job), _node_setup(job), token, job.before_launch, lines(launch, ending))
+    launch = lines("_track launch" if job.recipe.stall else "", launch, ending)
+    return paragraphs(_node_teardown(job), _node_setup(job), token, job.before_launch, launch)
 
 
 def _node_teardown(job: Job) -> str:
@@ -70,16 +73,16 @@ def _node_teardown(job: Job) -> str:
     if not job.recipe.node_teardown:
         return ""
     hook = function("run_node_teardown", with_conda_ready(as_body(job.recipe.node_teardown), job))
-    srun = [*_srun_options(job, tasks=1)[1:-1], "--kill-on-bad-exit=0", "--overlap", "--mem=0"]
+    srun = [*_srun_options(job, tasks=1, takes_share=False)[:-1], "--kill-on-bad-exit=0", "--overlap", "--mem=0"]
     code = in_new_shell("await_end", "run_node_teardown", "await_end")
-    start = wrapped(["exec 7> >(trap : HUP INT TERM USR1 USR2; srun", *srun, f"{BASH} {code})"])
+    start = wrapped(["exec 7> >(trap : HUP INT TERM USR1 USR2;", *(srun if job.has_srun else ()), f"{BASH} {code})"])
     return lines(hook, fill("node_teardown", srun=job.on_slurm and start))
 
 
 def _node_setup(job: Job) -> str:
     if not job.recipe.node_setup:
         return ""
-    options = _srun_options(job, tasks=1) if job.on_slurm else []
+    options = _srun_options(job, tasks=1) if job.has_srun else []
     layer = _Layer(with_conda_ready(as_body(job.recipe.node_setup), job), {}).named("run_node_setup")
     return layer.under(wrapped([*options, f"{BASH} {layer.code}"])).text
 
@@ -119,7 +122,9 @@ def _gpu_samples(job: Job) -> str:
 
 def _in_this_shell(job: Job) -> str:
     before = ""
-    if job.on_slurm and known_cpus(job) and not job.recipe.exact:
+    if job.on_slurm and not job.has_srun:
+        before = {"none": "", "srun": f"{_RANK_ZERO} NODE_RANK=0"}.get(job.launch.launcher, "export NODE_RANK=0")
+    elif job.on_slurm and known_cpus(job) and not job.recipe.exact:
         before = f"export SRUN_CPUS_PER_TASK={cpus_per_task(job, job.launch.tasks)} # Some versions of srun forget it."
     elif not job.on_slurm and job.launch.processes * job.request.nodes == 1 and job.launch.launcher == "node":
         before = _RANK_ZERO
@@ -155,7 +160,7 @@ def _contained(job: Job, replace_shell: bool) -> _Layer:
     return inner.under(containers.in_apptainer(job, job.container, inner.code, replace_shell))
 
 
-def _srun_options(job: Job, tasks: int, own: dict[str, tuple[str, ...]] | None = None) -> list[str]:
+def _srun_options(job: Job, tasks: int, own: Options | None = None, takes_share: bool = True) -> list[str]:
     is_explicit = job.launch.launcher == "srun" and own is not None and not job.recipe.processes
     total = str(tasks)
     if is_explicit and job.request.total_tasks:
@@ -169,6 +174,9 @@ def _srun_options(job: Job, tasks: int, own: dict[str, tuple[str, ...]] | None =
         "cpus-per-task": cpus_per_task(job, tasks),
         "kill-on-bad-exit": "1",
     }
+    if job.pack and job.pack.shape.parallel > 1 and takes_share:
+        gpus = {name: literal(value) for name, value in job.pack.shape.gpu_options.items()}
+        options |= {"ntasks-per-node": str(tasks), "exact": True, "mem": '"$HPCJOBS_SLOT_MEMORY"', **gpus}
     if job.launch.launcher == "ray" and own is not None:
         # The workers get time to end by themselves. If srun ended them, their status would hide the driver's.
         options |= {"kill-on-bad-exit": "0", "wait": "30"}

@@ -50,5 +50,13 @@ def size_variables(job: Job) -> dict[str, object]:
     return values
 
 
+def port_offset(job: Job, count: int) -> str:
+    """From the job's id. The slots of a pack have ports next to each other."""
+    if not job.pack:
+        return f"${{SLURM_JOB_ID-$$}} % {count}"
+    slots = job.pack.shape.parallel
+    return f"${{SLURM_JOB_ID-0}} % {max(count // slots, 1)} * {slots} + HPCJOBS_SLOT"
+
+
 def zip_path(job: Job) -> str:
     return "${_script%/*}/hpcjobs.zip" if job.on_slurm and not job.container else "$HPCJOBS_ZIP"

@@ -15,7 +15,7 @@ from hpcjobs.slurm.values import throttled
 
 
 def render_script(job: Job) -> str:
-    return _laid_out(job, job.directives, render_environment(job), render_launch(job))
+    return _laid_out(job, job.header, render_environment(job), render_launch(job))
 
 
 def render_scripts(plan: Plan) -> dict[str, str]:
@@ -25,6 +25,10 @@ def render_scripts(plan: Plan) -> dict[str, str]:
 
 def _rendered(script: Script) -> str:
     job, table = script.job, _points(script) if script.points else ""
+    if job.pack:
+        from hpcjobs.render.pack import render_pack
+
+        table = paragraphs(render_pack(script, job.pack), table)
     if len(script.jobs) == 1:
         return _laid_out(job, script.directives, paragraphs(table, render_environment(job)), render_launch(job))
     environments = {variant: render_environment(each) for variant, each in script.jobs.items()}
@@ -42,8 +46,9 @@ def _points(script: Script) -> str:
     for index, point in enumerate(script.points or ()):
         variables = "".join(f" {name}={quoted(value)}" for name, value in point.variables.items())
         variant = f"; _variant={point.variant}" if len(script.jobs) > 1 else ""
-        rows.append(f"  {index}) export HPCJOBS_POINT={point.number}{variables}{variant} ;;")
-    return fill("points", rows="\n".join(rows))
+        label = point.number if script.pack else index
+        rows.append(f"  {label}) export HPCJOBS_POINT={point.number}{variables}{variant} ;;")
+    return fill("points", rows="\n".join(rows), is_packed=script.pack is not None)
 
 
 def _laid_out(job: Job, directives: Directives, environment: str, launch: str) -> str:
@@ -61,7 +66,7 @@ def _laid_out(job: Job, directives: Directives, environment: str, launch: str) -
 
 def render_submit_all(plan: Plan, name: str) -> str | None:
     """For scripts that wait for each other, since the job ids that they wait for belong to one submission."""
-    order = dependencies_of(plan.scripts, [script.size for script in plan.scripts])
+    order = dependencies_of(plan.scripts, [script.slurm_jobs for script in plan.scripts])
     ids = [f"${{ids[{position}]}}" for position in range(len(order))]
     clusters = {str(script.directives.get("clusters", "")) for script in plan.scripts}
     has_a_choice = len(clusters) == 1 and any("," in each or each == "all" for each in clusters)

@@ -1,16 +1,21 @@
 """The jobs of a run, one by one: their ids, folders and logs, and the status files that they leave."""
 
+import bisect
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from hpcjobs.runs.folder import CANCELLED, EXIT_STATUS, REQUEUES, STARTED, USAGE, JobRecord, Queued, Run, Submission
+from hpcjobs.slurm.options import Directives
+from hpcjobs.slurm.packs import PackShape
 from hpcjobs.slurm.values import fill
 
 SIGNALLED = 143
 
 _LOG_TAIL_BYTES = 256 * 1024
+_KILLED_BY_KERNEL = r"Detected \d+ oom[-_]kill event"
+_KILLED_BY_SLURM = r"exceeded (real |virtual )?memory limit"
 _STATE_DUE_TO = {
     "TIME LIMIT": "TIMEOUT",
     "NODE FAILURE": "NODE_FAIL",
@@ -56,17 +61,25 @@ def _small_file(path: Path) -> str:
         return ""
 
 
-def ending_in_log(log: Path, offset: int) -> str | None:
-    """The state that slurmstepd's last words stand for."""
+def _last_start_in(log: Path, offset: int) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(offset, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-            tail = file.read().decode(errors="replace").rpartition("\nhpcjobs: start ")[2]
+            return file.read().decode(errors="replace").rpartition("\nhpcjobs: start ")[2]
     except OSError:
-        return None
-    if re.search(r"Detected \d+ oom[-_]kill event", tail):
+        return ""
+
+
+def ran_out_of_memory(log: Path, offset: int) -> bool:
+    return re.search(f"{_KILLED_BY_KERNEL}|{_KILLED_BY_SLURM}", _last_start_in(log, offset)) is not None
+
+
+def ending_in_log(log: Path, offset: int) -> str | None:
+    """The state that slurmstepd's last words stand for."""
+    tail = _last_start_in(log, offset)
+    if re.search(_KILLED_BY_KERNEL, tail):
         return "OUT_OF_MEMORY"
-    if re.search(r"exceeded (real |virtual )?memory limit", tail):
+    if re.search(_KILLED_BY_SLURM, tail):
         return "FAILED"
     reasons = re.findall(
         r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+(?: DUE (?:TO|to) ([A-Z][A-Za-z ]+?))?(?:,.*)? \*\*\*", tail
@@ -79,22 +92,55 @@ class LogNaming(Protocol):
         """The values of `%j` and its kin in a log's name."""
 
 
+def pack_of(job: JobRecord) -> PackShape | None:
+    return PackShape(*(job.pack[name] for name in PackShape._fields)) if job.pack else None
+
+
 class Task(NamedTuple):
-    """A job, or one task of an array, in its latest submission."""
+    """A job, one task of an array, or one point of a pack, in its latest submission."""
 
     run: Run
     submission: Submission
     queued: Queued
-    array_index: int | None
+    array_index: int | None  # For a packed point, the index that it would have without a pack.
     naming: LogNaming
 
     @property
     def id(self) -> str | None:
-        return (
-            self.queued.id
-            if self.array_index is None or self.queued.id is None
-            else f"{self.queued.id}_{self.array_index}"
-        )
+        return f"{self.job_id}:{self.point}" if self.job.pack and self.queued.id else self.job_id
+
+    @property
+    def job_id(self) -> str | None:
+        """Slurm's, which the points of a pack share."""
+        index = self.slurm_index
+        return self.queued.id if index is None or self.queued.id is None else f"{self.queued.id}_{index}"
+
+    @property
+    def slurm_index(self) -> int | None:
+        if not (pack := self.job.pack):
+            return self.array_index
+        return bisect.bisect_left(self.queued.tasks or [], self.array_index or 0) // int(pack["points"])
+
+    def pack_mates(self) -> "list[Task]":
+        """All that its Slurm job runs, itself included."""
+        if not (shape := pack_of(self.job)):
+            return [self]
+        first = (self.slurm_index or 0) * shape.points
+        return [self._replace(array_index=index) for index in self.queued.indices[first : first + shape.points]]
+
+    @property
+    def pack_file(self) -> Path:
+        """Each submission has its own, so a pack that is still going never takes a point back from a later one."""
+        return self.folder / f"pack.{self.submission.number}"
+
+    @property
+    def pack_cancel_mark(self) -> Path:
+        return self.folder / f"{CANCELLED}.{self.submission.number}"
+
+    @property
+    def directives(self) -> Directives:
+        """What it asks for by itself."""
+        return shape.point if (shape := pack_of(self.job)) else self.job.directives
 
     @property
     def job(self) -> JobRecord:
@@ -110,10 +156,15 @@ class Task(NamedTuple):
 
     @property
     def logs(self) -> list[Path]:
+        return [self.folder / "job.log"] if self.job.pack else self.job_logs
+
+    @property
+    def job_logs(self) -> list[Path]:
+        """Those that Slurm writes."""
         job = self.job
         fields = {
             **job.log_fields,
-            "a": "4294967294" if self.array_index is None else str(self.array_index),
+            "a": "4294967294" if self.array_index is None else str(self.slurm_index),
             "t": "0",
             "n": "0",
         }
