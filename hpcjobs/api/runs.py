@@ -279,9 +279,7 @@ def public_status(status: RunStatus, findings: list[Finding]) -> Status:
 
 def _public_status(status: RunStatus, causes: dict[str | None, str], findings: list[Finding]) -> Status:
     run, jobs = status.run, [_public_job(job, causes.get(job.task.id)) for job in status.jobs]
-    return Status(
-        run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *latest_labels(run)
-    )
+    return Status(run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *latest_labels(run))
 
 
 def _public_job(job: JobStatus, cause: str | None = None) -> Job:

@@ -39,6 +39,8 @@ def mark_cancelled(task: Task) -> bool:
     try:
         task.folder.mkdir(parents=True, exist_ok=True)
         (task.folder / CANCELLED).touch()
+        if task.job.pack:
+            task.pack_cancel_mark.touch()
     except OSError:
         return False
     return True

@@ -97,6 +97,7 @@ def shrunk(real: Job, times: Times) -> Recipe:
         memory=recipe.memory if is_spelled else real.choice.chosen.share.memory,  # Whatever the share is elsewhere.
         output=None,
         mail=None,
+        pack=None,
         sbatch=sbatch,
         srun=_scaled(recipe.srun, real),
         requeue=recipe.requeue and replace(recipe.requeue, max=1, warning=times.warning(recipe)),
