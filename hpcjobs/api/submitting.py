@@ -1,18 +1,18 @@
-"""Submitting a recipe, or again what a run left unfinished."""
+"""Submitting a recipe."""
 
 import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
+from hpcjobs.api.placing import look_for_sooner, placed
 from hpcjobs.api.recipes import Notify, Recipe, Source, loaded, stop_on_errors
-from hpcjobs.api.runs import Run, RunName, polled, submitted_run
+from hpcjobs.api.runs import Run, submitted_run
 from hpcjobs.backends import BACKENDS, backend_named
 from hpcjobs.checks.registry import check_plan
 from hpcjobs.checks.whereabouts import sees_files_of
 from hpcjobs.core.findings import Finding, Place, Refusal, counted, error, raise_errors
-from hpcjobs.lifecycle import resume as resuming
 from hpcjobs.lifecycle.submit import findings_before_submitting, submit_plan
 from hpcjobs.planning.inputs import with_current_builds
 from hpcjobs.planning.plan import Plan, make_plan
@@ -27,17 +27,25 @@ def submit(
     backend: BackendName = "sbatch",
     check: bool = True,
     strict: bool = False,
+    soonest: bool | None = None,
     note: str | None = None,
     notify: Notify = None,
 ) -> Run:
     """Check the recipe, make its run folder and submit it. Without `notify`, warnings go to Python's `warnings`.
 
-    With `strict`, a warning stops it as an error does. `status` shows the `note`.
+    With `strict`, a warning stops it as an error does. `status` shows the `note`. `soonest` takes the placement that
+    starts first; None leaves that to the user's config.
     """
-    recipe, notify = loaded(recipe), notify or _warn
+    check_backend(backend)
+    hears_notes, notify = notify is not None, notify or warn
+    recipe = placed(loaded(recipe), backend, soonest, notify, check=check)
     plan = checked_plan(recipe, backend, notify, check=check, strict=strict)
     report = _stopping_at_the_snapshot(notify) if strict else notify
-    return submitted_run(*submit_plan(recipe._inputs, plan, backend, report, note))
+    sooner = look_for_sooner(recipe, backend) if hears_notes else None
+    run = submitted_run(*submit_plan(recipe._inputs, plan, backend, report, note))
+    if sooner:
+        notify(sooner.as_note(run.id))
+    return run
 
 
 def dry_run(
@@ -46,23 +54,13 @@ def dry_run(
     backend: BackendName = "sbatch",
     check: bool = True,
     strict: bool = False,
+    soonest: bool | None = None,
     notify: Notify = None,
 ) -> dict[str, str]:
     """The checks of `submit`, and the scripts that it would submit, by file name. Nothing is written."""
-    return render_scripts(checked_plan(loaded(recipe), backend, notify, check=check, strict=strict, dry_run=True))
-
-
-def resume(run: RunName, *, backend: BackendName | None = None, force: bool = False, notify: Notify = None) -> Run:
-    """Submit again the jobs that ended without success. If all have succeeded, the result has no `job_ids`."""
-    if backend:
-        _check_name(backend)
-    notify = notify or _warn
-    status, findings = polled(run)
-    if any(job.after for job in status.run.record.jobs):
-        status, _ = polled(status.run.path)  # One task alone might start before what it waits for.
-    stop_on_errors((each for each in findings if each.rule != "state-unknown"), notify)
-    submission = resuming.resume(status, backend, notify, force)
-    return submitted_run(status.run, submission) if submission else Run(status.run.id, status.run.path, ())
+    check_backend(backend)
+    recipe = placed(loaded(recipe), backend, soonest, notify, check=check, sync=False)
+    return render_scripts(checked_plan(recipe, backend, notify, check=check, strict=strict, dry_run=True))
 
 
 def shell(recipe: Recipe | Source, *, notify: Notify = None) -> int:
@@ -79,17 +77,24 @@ def shell(recipe: Recipe | Source, *, notify: Notify = None) -> int:
 
 
 def checked_plan(
-    recipe: Recipe, backend: str, notify: Notify, *, check: bool = True, strict: bool = False, dry_run: bool = False
+    recipe: Recipe,
+    backend: str,
+    notify: Notify,
+    *,
+    check: bool = True,
+    strict: bool = False,
+    dry_run: bool = False,
+    sync: bool = True,
 ) -> Plan:
     """The plan, once all that comes before a submission has passed: the checks, the sync and preflight."""
-    _check_name(backend)
+    check_backend(backend)
     runner, inputs, plan = backend_named(backend), recipe._inputs, recipe._plan(on_slurm=True)
     findings = findings_before_submitting(inputs, plan, runner, check, dry_run)
     # A sync may replace the torch that these two are about.
-    is_locked = any(job.recipe.uv or job.recipe.pixi for job in plan.jobs)
+    is_locked = sync and any(job.recipe.uv or job.recipe.pixi for job in plan.jobs)
     raise_errors(each for each in findings if not (is_locked and each.rule in ("torch-no-kernels", "driver-too-old")))
     from_sync: list[Finding] = []
-    if not dry_run and _synced(plan, notify, from_sync):
+    if sync and not dry_run and _synced(plan, notify, from_sync):
         inputs = with_current_builds(inputs, os.environ)
         plan = make_plan(inputs)
         findings = raise_errors(findings_before_submitting(inputs, plan, runner, check, dry_run))
@@ -133,11 +138,17 @@ def _with_verdict(findings: list[Finding], strict: bool) -> list[Finding]:
     return [*findings, error("strict", Place("--strict"), message, fix)]
 
 
-def _check_name(backend: str) -> None:
+def check_backend(backend: str) -> None:
     if backend not in BACKENDS:
         raise ValueError(f"backend {backend!r} is none of {', '.join(BACKENDS)}")
 
 
-def _warn(finding: Finding) -> None:
+def warn(finding: Finding) -> None:
     if finding.severity == "warning":
         warnings.warn(str(finding), stacklevel=4)
+
+
+def resume(run: Any, **options: Any) -> Run:
+    from hpcjobs.api import resuming
+
+    return resuming.resume(run, **options)

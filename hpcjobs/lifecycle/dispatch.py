@@ -10,11 +10,14 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from hpcjobs.backends import NotQueuedError, Report, backend_named, latest_tasks
+from hpcjobs.backends.recording import uninterrupted
 from hpcjobs.core.findings import Place, Refusal, note, refusal, warning
 from hpcjobs.lifecycle.cancel import cancel
 from hpcjobs.lifecycle.state import poll
+from hpcjobs.runs.attempts import log_sizes
 from hpcjobs.runs.folder import Queued, Run, Submission
 from hpcjobs.runs.processes import process_name
 from hpcjobs.runs.tasks import Task, clear_status_files
@@ -24,31 +27,57 @@ from hpcjobs.slurm.values import array_indices
 witnesses: list[Callable[[Run, int], None]] = []
 
 
+class Move(NamedTuple):
+    source: Path
+    target: Path
+
+
+class Staged(NamedTuple):
+    """A change to a run, which its submission puts into effect."""
+
+    folder: str
+    moves: list[Move]
+
+
 def first_queue(run: Run) -> list[Queued]:
-    arrays = [job.directives.get("array") for job in run.record.jobs]
-    return [
-        Queued(index, array_indices(array) if isinstance(array, str) else None) for index, array in enumerate(arrays)
-    ]
+    """All jobs of the run's latest recipe."""
+    arrays = {
+        index: job.directives.get("array")
+        for index, job in enumerate(run.record.jobs)
+        if run.files_of(job) == run.files
+    }
+    return [Queued(index, array_indices(array) if isinstance(array, str) else None) for index, array in arrays.items()]
 
 
 def dispatch(
-    run: Run, queue: list[Queued], backend: str, number: int, report: Report, trial: Run | None = None
+    run: Run,
+    queue: list[Queued],
+    backend: str,
+    number: int,
+    report: Report,
+    trial: Run | None = None,
+    change: Staged | None = None,
 ) -> Submission:
     """With a `trial`, the jobs start only once that has passed."""
     for witness in witnesses:
         witness(run, number)
     submission = Submission(number, backend, socket.gethostname(), time.time(), queue)
     submission.trial = str(trial.path) if trial else None
+    submission.files = change.folder if change else ""
     backend_named(backend).identify(submission)
     submission.submitter = process_name(os.getpid())
     tasks = latest_tasks(run, [submission])
     for task in tasks if number > 1 else ():
-        task.queued.log_offsets[str(task.array_index)] = _size(task.logs[0])
+        task.queued.log_offsets |= log_sizes(task)
     if not run.claim(submission):
         message = "another command is submitting this run right now"
         raise refusal("already-submitted", Place(str(run.path)), message, f"see `hpcjobs status {run.id}`")
-    with _status_files_set_aside(run, submission, tasks if number > 1 else []):
+    with _cleared(run, submission, tasks if number > 1 else []) as moved:
         try:
+            with uninterrupted():
+                for move in change.moves if change else ():
+                    _move(move)
+                    moved.append(move)
             backend_named(backend).start(run, submission, report)
         except NotQueuedError as problem:
             _take_back(run, submission, report)
@@ -97,20 +126,29 @@ def _take_back(run: Run, submission: Submission, report: Report) -> None:
         report(note("taken-back", place, message, "fix the recipe and submit it again"))
 
 
-def _size(path: Path) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0
+def _move(move: Move) -> None:
+    missing = [folder for folder in move.target.parents if not folder.exists()]
+    for folder in reversed(missing):
+        folder.mkdir(0o700)  # What is set aside may come from a closed folder.
+    move.source.rename(move.target)
 
 
 @contextlib.contextmanager
-def _status_files_set_aside(run: Run, submission: Submission, tasks: list[Task]) -> Iterator[None]:
-    """An earlier submission's exit status must not pass for this one's; it comes back if this one is withdrawn."""
+def _cleared(run: Run, submission: Submission, tasks: list[Task]) -> Iterator[list[Move]]:
+    """An earlier submission's exit status must not pass for this one's.
+
+    It comes back if this one is withdrawn, and so does every file whose move is added to the list.
+    """
     saved = {path: content for task in tasks for path, content in clear_status_files(task.folder).items()}
+    moved: list[Move] = []
     try:
-        yield
+        yield moved
     except (Refusal, OSError):
         if all(each.number != submission.number for each in run.submissions()):
             for path, content in saved.items():
                 path.write_bytes(content)
+            for move in reversed(moved):
+                move.target.rename(move.source)
         raise
 
 

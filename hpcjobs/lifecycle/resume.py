@@ -1,24 +1,45 @@
 """Submitting again what did not succeed."""
 
+import contextlib
 import os
 import time
+from typing import NamedTuple
 
-from hpcjobs.backends import Report
+from hpcjobs.backends import Report, latest_tasks
 from hpcjobs.core.findings import Place, Refusal, counted, note, refusal, warning
-from hpcjobs.lifecycle.dispatch import dispatch, first_queue
+from hpcjobs.lifecycle.dispatch import Staged, dispatch, first_queue
 from hpcjobs.lifecycle.state import poll
-from hpcjobs.runs.folder import Queued, Submission
+from hpcjobs.runs.folder import Queued, Run, Submission
 from hpcjobs.runs.status import NO_JOB, TRIAL_NOT_PASSED, JobStatus, RunStatus
+from hpcjobs.runs.tasks import Task
 
 _BACKLOG_SECONDS = 3  # A controller that has just woken up may answer squeue before an older sbatch.
 
 
-def resume(status: RunStatus, backend: str | None, report: Report, force: bool = False) -> Submission | None:
-    """Submit the stored scripts of the jobs that ended without success; with `force`, also of those not known."""
-    run, place, last = status.run, Place(str(status.run.path)), status.last_submission
+class Resumption(NamedTuple):
+    run: Run
+    jobs: list[JobStatus] | None  # None if the run was never submitted.
+    backend: str
+    number: int
+
+
+def refuse_trial(run: Run) -> None:
     if run.record.is_trial:
         message = "the run is a trial, which holds a small, short job and not the real one"
-        raise refusal("trial", place, message, "run `hpcjobs try` or `hpcjobs submit` on the recipe")
+        raise refusal("trial", Place(str(run.path)), message, "run `hpcjobs try` or `hpcjobs submit` on the recipe")
+
+
+def submit_folder(run: Run) -> str:
+    if not os.path.isdir(run.record.submitted_from):
+        message = f"the folder that it was submitted from is gone: {run.record.submitted_from}"
+        raise refusal("missing-workdir", Place(str(run.path)), message, "put it back, or submit the recipe anew")
+    return run.record.submitted_from
+
+
+def left_to_do(status: RunStatus, backend: str | None, report: Report, force: bool = False) -> Resumption:
+    """The jobs that ended without success; with `force`, also those not known."""
+    run, place, last = status.run, Place(str(status.run.path)), status.last_submission
+    refuse_trial(run)
     if any(job.reason == NO_JOB for job in status.jobs):
         time.sleep(_BACKLOG_SECONDS)
         status = _looked_at_again(status)
@@ -29,9 +50,7 @@ def resume(status: RunStatus, backend: str | None, report: Report, force: bool =
     has_order = any(job.after or job.max_parallel for job in run.record.jobs)
     if going and (has_order or not unfinished):
         raise _still_active(status, going)
-    if not os.path.isdir(run.record.submitted_from):
-        message = f"the folder that it was submitted from is gone: {run.record.submitted_from}"
-        raise refusal("missing-workdir", place, message, "put it back, or submit the recipe anew")
+    submit_folder(run)
     if going:
         message = f"this leaves out {counted(len(going), 'job')} that may still succeed"
         report(note("still-active", place, message, "resume again once the run has ended"))
@@ -39,11 +58,27 @@ def resume(status: RunStatus, backend: str | None, report: Report, force: bool =
         message = "the run's trial did not pass, and its stored script is now submitted without one"
         fix = f"to try a changed recipe, run `hpcjobs cancel {run.id}` and `hpcjobs submit --try`"
         report(warning("trial", place, message, fix))
-    queue = _queue_of(unfinished) if status.jobs else first_queue(run)
-    if not queue:
-        return None
     # The number follows what `status` first saw, so that of two resumes at once only one gets it.
-    return dispatch(run, queue, backend or (last.backend if last else "sbatch"), last.number + 1 if last else 1, report)
+    backend, number = backend or (last.backend if last else "sbatch"), last.number + 1 if last else 1
+    return Resumption(run, unfinished if status.jobs else None, backend, number)
+
+
+def resume(todo: Resumption, report: Report, change: Staged | None = None) -> Submission:
+    """With the scripts of the run's latest recipe."""
+    run = todo.run
+    queue = first_queue(run) if todo.jobs is None else _queue_of(run, todo.jobs)
+    submission = dispatch(run, queue, todo.backend, todo.number, report, change=change)
+    for task in latest_tasks(run, [submission]) if len(run.changes) > 1 else ():
+        _point_to_log(task)
+    return submission
+
+
+def _point_to_log(task: Task) -> None:
+    link, log = task.folder / "job.log", os.path.relpath(task.logs[0], task.folder)
+    if task.job.log.startswith("logs/") and link.is_symlink() and os.readlink(link) != log:
+        with contextlib.suppress(OSError):  # The job is queued, whatever becomes of this.
+            link.unlink()
+            link.symlink_to(log)
 
 
 def _looked_at_again(status: RunStatus) -> RunStatus:
@@ -63,10 +98,16 @@ def _still_active(status: RunStatus, going: list[JobStatus]) -> Refusal:
     return refusal("still-active", Place(str(run.path)), message, fix)
 
 
-def _queue_of(jobs: list[JobStatus]) -> list[Queued]:
-    queue: dict[int, Queued] = {}
-    for task in (job.task for job in jobs):
-        queued = queue.setdefault(task.queued.job, Queued(task.queued.job, None if task.array_index is None else []))
-        if queued.tasks is not None and task.array_index is not None:
-            queued.tasks.append(task.array_index)
-    return [queue[job] for job in sorted(queue)]
+def _queue_of(run: Run, jobs: list[JobStatus]) -> list[Queued]:
+    """A change may have put a point into another array than the one that it last ran in."""
+    wanted = {
+        (task.job.step, task.array_index if task.point is None else task.point) for task in (job.task for job in jobs)
+    }
+    queue = []
+    for queued in first_queue(run):
+        job = run.record.jobs[queued.job]
+        rows = range(len(job.points)) if job.points else queued.indices
+        own = [row for row in rows if (job.step, job.points[row or 0] if job.points else row) in wanted]
+        if own:
+            queue.append(Queued(queued.job, None if own == [None] else [row for row in own if row is not None]))
+    return queue

@@ -15,10 +15,12 @@ from hpcjobs.core.permissions import group_of_new_files, mode_for_group, widest_
 from hpcjobs.core.units import slurm_memory
 from hpcjobs.lifecycle import git
 from hpcjobs.lifecycle.links import MOST_LINKS, Sorting, gathered, is_within
+from hpcjobs.lifecycle.manifest import write_manifest
 from hpcjobs.lifecycle.outputs import named_paths
 from hpcjobs.planning.installed_torch import environment_prefix, local_path, locator
 from hpcjobs.planning.job import Job
 from hpcjobs.planning.projects import locked_project, project_root
+from hpcjobs.runs.folder import CODE
 
 MAX_FILES = 20_000
 
@@ -26,8 +28,11 @@ _NEVER_CODE = (".git", "__pycache__", ".pixi")
 _MOST_NAMED, _MOST_RECORDED = 5, 100
 
 
-def take_snapshot(all_jobs: Sequence[Job], run_folder: Path, report: Report) -> dict[str, Any]:
-    """What the run's record keeps of its code. If a job has `snapshot`, the code is copied first."""
+def take_snapshot(all_jobs: Sequence[Job], run_folder: Path, report: Report, below: str = "") -> dict[str, Any]:
+    """What the run's record keeps of its code. If a job has `snapshot`, the code is copied first.
+
+    `below` is a subfolder, for a copy that is put in its place later.
+    """
     jobs = [job for job in all_jobs if job.snapshot]
     source = _source(jobs) if jobs else (local_path(".", all_jobs[0].recipe, os.environ) or Path()).resolve()
     top, skipped = git.repository_of(source), (run_folder.parent.resolve(), home().resolve())
@@ -37,7 +42,7 @@ def take_snapshot(all_jobs: Sequence[Job], run_folder: Path, report: Report) -> 
         return code
     named = (local_path(text, job.recipe, os.environ) for job in all_jobs for text in job.recipe.env_file)
     env_files = {path.resolve() for path in named if path}
-    return code | _copy(jobs, source, top, {*skipped, *env_files}, run_folder, report)
+    return code | _copy(jobs, source, top, {*skipped, *env_files, run_folder.resolve()}, run_folder / below, report)
 
 
 def _source(jobs: list[Job]) -> Path:
@@ -62,9 +67,9 @@ def _copy(
     # pixi looks for its environments beside the manifest.
     for_pixi = [each / ".pixi/envs" for each, job in projects.items() if job.recipe.pixi and each.is_relative_to(root)]
     environments = [path.resolve() for job in projects.values() if (path := environment_prefix(job.recipe, os.environ))]
-    not_code = {path for path in (run_folder.resolve(), *skipped, *for_pixi, *environments) if root in path.parents}
+    not_code = {path for path in (*skipped, *for_pixi, *environments) if root in path.parents}
     not_copied = not_code | sorting.linked | sorting.fresh
-    found = git.code_files(root) if top else _all_files(root, not_copied)
+    found = git.code_files(root) if top else all_files(root, not_copied)
     files = _within_limits(jobs[0], root, (path for path in found if not is_within(path, not_copied)))
     ignored = [path for path in git.ignored_entries(root, MOST_LINKS) if not is_within(path, not_copied)] if top else []
     wanted, left_out = sorting.sorted(gathered(ignored, files, source))
@@ -75,15 +80,16 @@ def _copy(
     linked = set(links)
     left_out = beyond + [path for path in left_out if not is_within(path, linked)]
     files = [path for path in files if not is_within(path, linked)]
-    _copy_all(files, links, source, root, run_folder / "code")
+    copy_all(files, links, source, root, run_folder / CODE)
     for path in linked.intersection(for_pixi):
         # pixi finds a detached environment by the project's path, which differs here.
-        settings = run_folder / "code" / path.relative_to(root).with_name("config.toml")
+        settings = run_folder / CODE / path.relative_to(root).with_name("config.toml")
         write_atomically(settings, "detached-environments = false\n")
-    workdir = Path("code") / source.relative_to(root)
+    workdir = CODE / source.relative_to(root)
     (run_folder / "workdir").symlink_to(workdir)
+    write_manifest(run_folder)
     data = [path for path in links if path not in for_pixi]
-    report(_taken(jobs[0], root, len(files), _listed(data, source), _listed(left_out, source)))
+    report(_taken(jobs[0], root, len(files), listed(data, source), listed(left_out, source)))
     missed = (each for job in jobs for each in not_ignored(job, _left_behind(job, sorting, run_folder / workdir)))
     for finding in dict.fromkeys(missed):
         report(finding)
@@ -114,19 +120,19 @@ def _taken(job: Job, root: Path, files: int, links: str, left_out: str) -> Findi
     return note("snapshot", job.recipe.origins.place("snapshot", "requeue"), "; ".join(parts), "; ".join(fixes))
 
 
-def _listed(paths: list[Path], source: Path) -> str:
+def listed(paths: list[Path], source: Path) -> str:
     names = ", ".join(os.path.relpath(path, source) for path in paths[:_MOST_NAMED])
     return f"{names} and {len(paths) - _MOST_NAMED:,} more" if paths[_MOST_NAMED:] else names
 
 
-def _all_files(root: Path, skipped: set[Path]) -> Iterator[Path]:
+def all_files(root: Path, skipped: set[Path]) -> Iterator[Path]:
     """Without git to ask, environments, caches and other runs are left out."""
     for path in sorted(root.iterdir()):
         if path.is_symlink() or path.is_file():
             yield path
         elif path.is_dir() and path.name not in _NEVER_CODE and path not in skipped:
             is_code = not any(os.path.exists(path / mark) for mark in MARKS_OF_NO_CODE)
-            yield from _all_files(path, skipped) if is_code else ()
+            yield from all_files(path, skipped) if is_code else ()
 
 
 def _within_limits(job: Job, root: Path, paths: Iterator[Path]) -> list[Path]:
@@ -145,7 +151,7 @@ def _within_limits(job: Job, root: Path, paths: Iterator[Path]) -> list[Path]:
     return list(sizes)
 
 
-def _copy_all(files: list[Path], links: list[Path], workdir: Path, root: Path, code: Path) -> None:
+def copy_all(files: list[Path], links: list[Path], workdir: Path, root: Path, code: Path) -> None:
     """No folder or file of the copy is more open than its source, even for a moment."""
     group = group_of_new_files(code.parent)
     code.mkdir(widest_mode([root], code.parent))
@@ -157,12 +163,16 @@ def _copy_all(files: list[Path], links: list[Path], workdir: Path, root: Path, c
     for path in files:
         if path.is_symlink():
             _copy_link(path, root, code)
-            continue
-        found, target = path.stat(), code / path.relative_to(root)
-        target.touch(0o600)
-        shutil.copyfile(path, target)
-        target.chmod(mode_for_group(found, group))
-        os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
+        else:
+            copy_file(path, code / path.relative_to(root), group)
+
+
+def copy_file(path: Path, target: Path, group: int) -> None:
+    found = path.stat()
+    target.touch(0o600)
+    shutil.copyfile(path, target)
+    target.chmod(mode_for_group(found, group))
+    os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 def _copy_link(path: Path, root: Path, code: Path) -> None:

@@ -15,9 +15,11 @@ from hpcjobs.core.files import write_atomically
 from hpcjobs.core.findings import Finding, error
 from hpcjobs.core.locations import file_name
 from hpcjobs.core.permissions import widest_mode
+from hpcjobs.lifecycle.code import copy_snapshot
 from hpcjobs.lifecycle.dispatch import dispatch, first_queue
 from hpcjobs.lifecycle.metrics import record_metrics
 from hpcjobs.lifecycle.snapshot import take_snapshot
+from hpcjobs.lifecycle.stored import Origin, labels_of, origin_of, write_stored
 from hpcjobs.planning.arrays import Script
 from hpcjobs.planning.inputs import Inputs
 from hpcjobs.planning.logs import known_fields, log_patterns, make_log_folders
@@ -25,12 +27,10 @@ from hpcjobs.planning.plan import Plan
 from hpcjobs.render.node_files import BOOKKEEPING_NAME, ZIP_NAME, bookkeeping, node_zip
 from hpcjobs.render.script import render_scripts
 from hpcjobs.runs.folder import POINT, JobRecord, Run, RunRecord, Submission, write_record
-from hpcjobs.runs.labels import Labels, write_labels
-from hpcjobs.runs.settings import overrides_in
+from hpcjobs.runs.labels import write_labels
 from hpcjobs.runs.store import discard, new_run_folder
 from hpcjobs.slurm.values import as_pattern
-from hpcjobs.spec.tree import Scalar, files_of, plain
-from hpcjobs.spec.yaml import to_yaml
+from hpcjobs.spec.tree import files_of
 
 _FREE_TEXT_DIRECTIVES = "mail sbatch.mail-user sbatch.export sbatch.comment sbatch.extra sbatch.wckey sbatch.bb".split()
 
@@ -56,42 +56,71 @@ def findings_before_submitting(
     return [*findings, *backend.check(plan, os.environ)]
 
 
+class Earlier(NamedTuple):
+    """What a new run takes over from another."""
+
+    origin: Origin
+    code: Run | None  # The run whose snapshot it gets a copy of.
+
+
 def submit_plan(
-    inputs: Inputs, plan: Plan, backend: str, report: Report, note: str | None = None
+    inputs: Inputs, plan: Plan, backend: str, report: Report, note: str | None = None, earlier: Earlier | None = None
 ) -> tuple[Run, Submission]:
-    with new_run(inputs, plan, report, note=note) as run:
+    with new_run(inputs, plan, report, note=note, earlier=earlier) as run:
         return run, dispatch(run, first_queue(run), backend, 1, report)
 
 
 @contextlib.contextmanager
 def new_run(
-    inputs: Inputs, plan: Plan, report: Report, watchers: Watchers | None = None, note: str | None = None
+    inputs: Inputs,
+    plan: Plan,
+    report: Report,
+    watchers: Watchers | None = None,
+    note: str | None = None,
+    earlier: Earlier | None = None,
 ) -> Iterator[Run]:
     """The folder is removed again if something fails before a backend has heard of it."""
     scripts, name = render_scripts(plan), inputs.loaded.recipe.name
     make_log_folders(plan, os.environ, beyond_this_folder=True)
     path = new_run_folder(file_name(name), inputs.loaded.config.runs_dir)
     try:
-        mode = widest_mode(inputs.files, path)
         submitted, helpers = watchers or (scripts, {})
-        for file, script in {**scripts, **submitted, **helpers}.items():
-            write_atomically(path / file, script, mode)
-        write_atomically(path / ZIP_NAME, node_zip())
-        write_atomically(path / BOOKKEEPING_NAME, bookkeeping())
-        _write_resolved(inputs, path, mode & 0o666)
-        write_labels(path, Labels(overrides_in(inputs.loaded.tree), note))
-        jobs = [_job_record(script, file) for script, file in zip(plan.scripts, submitted, strict=True)]
-        code = take_snapshot(plan.jobs, path, report)
+        origin, copied = earlier or (origin_of(inputs), None)
+        mode = write_files(inputs, plan, {**scripts, **submitted, **helpers}, origin, path, note)
+        for file, content in node_files().items():
+            write_atomically(path / file, content)
+        jobs = [job_record(script, file) for script, file in zip(plan.scripts, submitted, strict=True)]
+        code = copy_snapshot(copied, path, report) if copied else take_snapshot(plan.jobs, path, report)
         record = RunRecord(path.name, name, time.time(), __version__, os.getcwd(), jobs, code, is_trial=bool(watchers))
         run = Run(path, record)
-        _make_job_folders(run, plan, mode & 0o666)
-        record_metrics(plan, path, mode & 0o666)
-        run.save(widest_mode(_files_of_free_text(plan), path) & 0o666)
+        _make_job_folders(run, plan, mode)
+        run.save(record_mode(plan, path))
         yield run
     except BaseException:
         if not any(path.glob("submissions/*.json")):
             discard(path)
         raise
+
+
+def write_files(
+    inputs: Inputs, plan: Plan, scripts: dict[str, str], origin: Origin, folder: Path, note: str | None = None
+) -> int:
+    """All that comes from the recipe. Returns the mode for a file that holds some of it."""
+    mode = widest_mode(inputs.files, folder)
+    for file, script in scripts.items():
+        write_atomically(folder / file, script, mode)
+    write_stored(inputs, origin, folder, mode & 0o666)
+    write_labels(folder, labels_of(inputs, origin, note))
+    record_metrics(plan, folder, mode & 0o666)
+    return mode & 0o666
+
+
+def node_files() -> dict[str, bytes]:
+    return {ZIP_NAME: node_zip(), BOOKKEEPING_NAME: bookkeeping().encode()}
+
+
+def record_mode(plan: Plan, folder: Path) -> int:
+    return widest_mode(_files_of_free_text(plan), folder) & 0o666
 
 
 def _files_of_free_text(plan: Plan) -> Iterator[str]:
@@ -100,7 +129,7 @@ def _files_of_free_text(plan: Plan) -> Iterator[str]:
         yield from (file for key in _FREE_TEXT_DIRECTIVES for file in files_of(nodes.get(key)))
 
 
-def _job_record(script: Script, file: str) -> JobRecord:
+def job_record(script: Script, file: str) -> JobRecord:
     job, here = script.job, as_pattern(os.getcwd())
     patterns = {option: os.path.join(here, pattern) for option, pattern in log_patterns(job).items()}
     step = f"steps/{script.step}/" if script.step else ""
@@ -123,6 +152,7 @@ def _job_record(script: Script, file: str) -> JobRecord:
         after=list(script.after),
         max_parallel=script.max_parallel,
         points=[point.number for point in script.points] if script.points else None,
+        retries="requeue" in script.directives and any(each.recipe.retry for each in script.jobs.values()),
     )
 
 
@@ -140,15 +170,3 @@ def _make_job_folders(run: Run, plan: Plan, mode: int) -> None:
                 (folder / "job.log").symlink_to(
                     os.path.relpath(run.path / record.log.replace("%a", str(index)), folder)
                 )
-
-
-def _write_resolved(inputs: Inputs, path: Path, mode: int) -> None:
-    """With every layer merged in, so that these files alone render the same script."""
-    tree, profile = inputs.loaded.tree, inputs.loaded.profile
-    if profile:
-        write_atomically(path / "cluster.yaml", to_yaml(plain(profile.tree.without("defaults"))), mode)
-        tree = tree.with_entry("cluster", Scalar(tree.place, "cluster.yaml"))
-    if template := inputs.template_of(inputs.loaded.recipe):
-        write_atomically(path / "template.sh.j2", template.source, mode)
-        tree = tree.with_entry("template", Scalar(tree.place, "template.sh.j2"))
-    write_atomically(path / "recipe.yaml", to_yaml(plain(tree)), mode)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from hpcjobs.backends import backend_named
 from hpcjobs.core.units import divide_up, short_time, slurm_memory
+from hpcjobs.diagnosis.cures import more_memory
 from hpcjobs.report.table import Row
+from hpcjobs.runs.silence import hung_for
 
 _HEADROOM = 1.5
 _WORTH_A_CHANGE = 0.7  # Of what was asked for.
@@ -29,14 +31,37 @@ def suggestions(rows: list[Row]) -> list[Suggestion]:
     return found
 
 
+def lacked_time(row: Row) -> bool:
+    return row.job.state == "TIMEOUT" and not hung_for(row.job)
+
+
+def more_time(seconds: int) -> int:
+    return 2 * seconds
+
+
+def lacked_memory(row: Row) -> bool:
+    is_used_up = (row.usage.memory_used or 0) >= (row.usage.memory_asked or math.inf)
+    return row.job.state == "OUT_OF_MEMORY" or (row.job.state == "FAILED" and is_used_up)
+
+
+def memory_asked(rows: list[Row]) -> int:
+    """In MiB; 0 where that is not known."""
+    return max((row.usage.memory_asked or 0 for row in rows), default=0) // 1024**2
+
+
+def enough_memory(rows: list[Row]) -> int:
+    """In MiB, where one of these jobs has run out."""
+    return more_memory(max(memory_asked(rows), *((row.usage.memory_used or 0) // 1024**2 for row in rows)))
+
+
 def _completed(rows: list[Row]) -> list[Row]:
     """A job that failed early says nothing of what a good one needs."""
     return [row for row in rows if row.job.state == "COMPLETED"]
 
 
 def _time(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
-    if limits := [row.usage.limit_seconds for row in rows if row.job.state == "TIMEOUT" and row.usage.limit_seconds]:
-        yield "time", short_time(2 * max(limits)), f"a job ran out of its {short_time(max(limits))}; or use `requeue`"
+    if had := max((row.usage.limit_seconds or 0 for row in rows if lacked_time(row)), default=0):
+        yield "time", short_time(more_time(had)), f"a job ran out of its {short_time(had)}; or use `requeue`"
         return
     timed = [row.usage for row in _completed(rows) if row.usage.seconds is not None]
     if not timed or any(row.job.restarts for row in rows):
@@ -61,15 +86,9 @@ def _cpus(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
 
 
 def _memory(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
-    asked = max((row.usage.memory_asked or 0 for row in rows), default=0) // 1024**2
-    over = [
-        row
-        for row in rows
-        if row.job.state == "FAILED" and (row.usage.memory_used or 0) >= (row.usage.memory_asked or math.inf)
-    ]
-    if asked and (over or any(row.job.state == "OUT_OF_MEMORY" for row in rows)):
-        needed = 2 * max(asked, *((row.usage.memory_used or 0) // 1024**2 for row in rows))
-        yield "memory", slurm_memory(divide_up(needed, 1024) * 1024), f"a job ran out of its {slurm_memory(asked)}"
+    asked = memory_asked(rows)
+    if asked and any(map(lacked_memory, rows)):
+        yield "memory", slurm_memory(enough_memory(rows)), f"a job ran out of its {slurm_memory(asked)}"
         return
     # The local backend sees only the largest process, which is too little to go by.
     measured = [row for row in _completed(rows) if not backend_named(row.job.task.submission.backend).runs_here]

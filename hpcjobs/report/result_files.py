@@ -17,14 +17,27 @@ from hpcjobs.core.variables import UnsetVariable, expand
 from hpcjobs.lifecycle.metrics import METRICS_RECORD
 from hpcjobs.lifecycle.state import poll
 from hpcjobs.report.globs import Globber, Match
-from hpcjobs.runs.folder import EXIT_STATUS, GPU_USE, LABELS, POINT, RECORD, STARTED, USAGE, Run, read_record
+from hpcjobs.runs.folder import (
+    ATTEMPTS,
+    EXIT_STATUS,
+    GPU_USE,
+    LABELS,
+    MANIFEST,
+    ORIGIN,
+    POINT,
+    RECORD,
+    STARTED,
+    USAGE,
+    Run,
+    read_record,
+)
 from hpcjobs.runs.status import JobStatus, RunStatus
 from hpcjobs.runs.store import index_folder, run_names
 from hpcjobs.runs.tasks import SIGNALLED, Task, read_status_files
 
 METRICS = "metrics.json"
 
-_BOOKKEEPING = (RECORD, METRICS_RECORD, POINT, USAGE, GPU_USE, LABELS)
+_BOOKKEEPING = (RECORD, METRICS_RECORD, POINT, USAGE, GPU_USE, LABELS, MANIFEST, ORIGIN)
 _DAMAGED = (Refusal, LookupError, TypeError, ValueError, AttributeError)
 _OWN_FOLDER = "give each job an output folder of its own, such as $HPCJOBS_RUN_DIR"
 
@@ -96,10 +109,13 @@ def _rivals(run: Run, first: float, last: float, globber: Globber) -> Iterator[_
 
 
 def _claims(status: RunStatus, globber: Globber) -> Iterator[_Claim]:
-    record = status.run.path / METRICS_RECORD
-    steps = read_record(record)["steps"] if record.exists() else {}
+    @functools.cache
+    def steps(script: str) -> Any:
+        record = (status.run.path / script).with_name(METRICS_RECORD)
+        return read_record(record)["steps"] if record.exists() else {}
+
     for job in status.jobs:
-        if step := steps.get(job.task.job.step):
+        if step := steps(job.task.job.script).get(job.task.job.step):
             variant, values = (0, {}) if job.task.point is None else step["points"][job.task.point]
             if step["variants"][variant]["patterns"]:
                 yield _claim(job, *_patterns_and_folders(job.task, step["variants"][variant], values), globber)
@@ -115,7 +131,8 @@ def _claim(job: JobStatus, patterns: list[str], folders: list[str], globber: Glo
         for folder in folders[:1] if start == math.inf else folders:  # A job that waits has written nothing there.
             found = {}
             for match in (each for pattern in group for each in globber.files(os.path.join(folder, pattern))):
-                if _is_in(match, task.run.path) and os.path.basename(match.path) in _BOOKKEEPING:
+                is_ours = _is_in(match, task.run.path) and os.path.basename(match.path) in _BOOKKEEPING
+                if is_ours or _is_in(match, task.run.path / ATTEMPTS):
                     continue
                 if _is_in(match, own) and not _is_in(match, snapshot):
                     found[match.path] = match._replace(looseness=-1)
@@ -133,7 +150,7 @@ def _lifetime(task: Task, is_over: bool) -> tuple[float, float]:
     """By the times of the job's files. Only its last start has one, so an earlier start counts from the submission."""
     files = read_status_files(task.folder)
     is_restarted = files.restarts or task.submission.number > 1
-    start = _written(task.run.path / METRICS_RECORD if is_restarted else task.folder / STARTED)
+    start = _written(task.run.path / RECORD if is_restarted else task.folder / STARTED)
     if not is_over:
         return start, math.inf
     # A job that is killed may write after its status, or write none.

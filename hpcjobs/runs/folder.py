@@ -48,6 +48,7 @@ class JobRecord:
     max_parallel: int | None = None
     points: list[int] | None = None  # A sweep's point for each array index.
     pack: dict[str, Any] | None = None  # A PackShape, if several of those points share a Slurm job.
+    retries: bool = False  # It may requeue itself after a failure.
 
 
 @dataclass(frozen=True)
