@@ -43,15 +43,18 @@ def _assignments(context: click.Context, option: click.Parameter, values: tuple[
     return values
 
 
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", callback=_assignments, help="Override a key."
+)
+
+
 def recipe_options(function: Callable[..., None]) -> Callable[..., None]:
     """Adds the options, and passes on `options`, the keywords of `api.load`."""
 
     @click.option(
         "--cluster", metavar="PROFILE", shell_complete=completion.profiles, help="A cluster profile's name or path."
     )
-    @click.option(
-        "--set", "assignments", multiple=True, metavar="KEY=VALUE", callback=_assignments, help="Override a key."
-    )
+    @set_option
     @click.option("--sweep", multiple=True, metavar="KEY=A,B", help="Run a job for each value; several make a grid.")
     @click.option("--no-user-config", is_flag=True, help="Leave out your config and your own profiles.")
     @functools.wraps(function)
