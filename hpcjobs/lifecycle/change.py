@@ -68,9 +68,9 @@ def _new_folder(run: Run, number: int) -> Path:
 
 def _with_its_logs(job: JobRecord, run: Run, folder: Path) -> JobRecord:
     """A point's log is named by its place in an array. If the arrays are others now, their logs get new names."""
-    if not job.log.startswith("logs/"):
+    if job.pack or not job.log.startswith("logs/"):
         return job
-    alike = (each for each in run.record.jobs if (each.step, each.points) == (job.step, job.points))
+    alike = (each for each in run.record.jobs if (each.step, each.points) == (job.step, job.points) and not each.pack)
     log = next((each.log for each in alike if each.log.startswith("logs/")), None)
     (run.path / "logs").mkdir(exist_ok=True)
     return replace(job, log=log or job.log.replace("-%a", f".attempt-{folder.name}-%a"))

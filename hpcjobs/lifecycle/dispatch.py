@@ -18,7 +18,8 @@ from hpcjobs.core.findings import Place, Refusal, note, refusal, warning
 from hpcjobs.lifecycle.cancel import cancel
 from hpcjobs.lifecycle.state import poll
 from hpcjobs.runs.attempts import log_sizes
-from hpcjobs.runs.folder import Queued, Run, Submission
+from hpcjobs.runs.folder import JobRecord, Queued, Run, Submission
+from hpcjobs.runs.packs import in_arrays
 from hpcjobs.runs.processes import process_name
 from hpcjobs.runs.tasks import Task, clear_status_files
 from hpcjobs.slurm.values import array_indices
@@ -41,12 +42,15 @@ class Staged(NamedTuple):
 
 def first_queue(run: Run) -> list[Queued]:
     """All jobs of the run's latest recipe."""
-    arrays = {
-        index: job.directives.get("array")
-        for index, job in enumerate(run.record.jobs)
-        if run.files_of(job) == run.files
-    }
-    return [Queued(index, array_indices(array) if isinstance(array, str) else None) for index, array in arrays.items()]
+    return [
+        Queued(index, _tasks_of(job)) for index, job in enumerate(run.record.jobs) if run.files_of(job) == run.files
+    ]
+
+
+def _tasks_of(job: JobRecord) -> list[int] | None:
+    if job.points:
+        return list(range(len(job.points)))
+    return array_indices(array) if isinstance(array := job.directives.get("array"), str) else None
 
 
 def dispatch(
@@ -61,7 +65,7 @@ def dispatch(
     """With a `trial`, the jobs start only once that has passed."""
     for witness in witnesses:
         witness(run, number)
-    submission = Submission(number, backend, socket.gethostname(), time.time(), queue)
+    submission = Submission(number, backend, socket.gethostname(), time.time(), list(in_arrays(run, queue)))
     submission.trial = str(trial.path) if trial else None
     submission.files = change.folder if change else ""
     backend_named(backend).identify(submission)

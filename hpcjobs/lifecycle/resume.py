@@ -75,7 +75,7 @@ def resume(todo: Resumption, report: Report, change: Staged | None = None) -> Su
 
 def _point_to_log(task: Task) -> None:
     link, log = task.folder / "job.log", os.path.relpath(task.logs[0], task.folder)
-    if task.job.log.startswith("logs/") and link.is_symlink() and os.readlink(link) != log:
+    if task.job.log.startswith("logs/") and not task.job.pack and link.is_symlink() and os.readlink(link) != log:
         with contextlib.suppress(OSError):  # The job is queued, whatever becomes of this.
             link.unlink()
             link.symlink_to(log)
@@ -106,8 +106,7 @@ def _queue_of(run: Run, jobs: list[JobStatus]) -> list[Queued]:
     queue = []
     for queued in first_queue(run):
         job = run.record.jobs[queued.job]
-        rows = range(len(job.points)) if job.points else queued.indices
-        own = [row for row in rows if (job.step, job.points[row or 0] if job.points else row) in wanted]
+        own = [row for row in queued.indices if (job.step, job.points[row or 0] if job.points else row) in wanted]
         if own:
             queue.append(Queued(queued.job, None if own == [None] else [row for row in own if row is not None]))
     return queue

@@ -32,7 +32,9 @@ class Origin(NamedTuple):
 
     file: str = ""  # The user's own recipe.
     checksum: int | None = None
-    variables: abc.Mapping[str, str] = {}  # Those that the directives use, as they were. Empty for one that was not set.
+    variables: abc.Mapping[
+        str, str
+    ] = {}  # Those that the directives use, as they were. Empty for one that was not set.
     overrides: abc.Mapping[str, str] = {}  # From earlier attempts. The labels keep them, and not this record.
 
 

@@ -135,7 +135,7 @@ def job_record(script: Script, file: str) -> JobRecord:
     step = f"steps/{script.step}/" if script.step else ""
     # Slurm's name for a log can hold the index in an array, but not the point that it stands for.
     usual = (
-        f"logs/{script.name}-%a.log"
+        f"logs/{script.name}-{'%A_%a' if script.pack else '%a'}.log"
         if script.points
         else f"{step}job-%a.log"
         if job.request.array
@@ -153,6 +153,7 @@ def job_record(script: Script, file: str) -> JobRecord:
         max_parallel=script.max_parallel,
         points=[point.number for point in script.points] if script.points else None,
         retries="requeue" in script.directives and any(each.recipe.retry for each in script.jobs.values()),
+        pack=script.pack._asdict() if script.pack else None,
     )
 
 
@@ -166,7 +167,7 @@ def _make_job_folders(run: Run, plan: Plan, mode: int) -> None:
             folder = run.job_folder(position, index)
             folder.mkdir()
             write_record(folder / POINT, {"point": point.number, "values": point.values}, mode)
-            if has_usual_logs:
+            if has_usual_logs and not script.pack:  # A pack writes job.log itself.
                 (folder / "job.log").symlink_to(
                     os.path.relpath(run.path / record.log.replace("%a", str(index)), folder)
                 )

@@ -15,6 +15,7 @@ from hpcjobs.planning.plan import Plan
 from hpcjobs.report.advice import enough_memory, lacked_memory, lacked_time, memory_asked, more_time
 from hpcjobs.report.table import Row
 from hpcjobs.report.usage import usage_of
+from hpcjobs.runs.retries import bad_nodes
 from hpcjobs.runs.status import JobStatus
 
 _MOST_LOGS_READ = 200  # In each step. Further jobs are judged by their state.
@@ -111,8 +112,9 @@ def _more(key: str, had: int, wanted: int, planned: list[Job], said: str) -> Fix
 def _excluding(failures: list[_Failure], planned: list[Job]) -> Changes:
     blamed = [
         node
-        for row, cause in failures
-        for node in (blamed_nodes(row.job.task.logs, row.job.task.log_offset, cause) if cause else ())
+        for (job, *_), cause in failures
+        if cause
+        for node in (*bad_nodes(job.task), *blamed_nodes(job.task.logs, job.task.log_offset, cause))
     ]
     nodes = dict.fromkeys([*planned[0].recipe.sbatch.get("exclude", ()), *blamed])
     return Changes({"sbatch.exclude": ",".join(nodes)} if blamed else {})

@@ -193,7 +193,7 @@ def _job_variables(task: Task, name: str) -> dict[str, str]:
         "HPCJOBS_RUN_DIR": task.folder,
         "HPCJOBS_STEPS_DIR": run.path / "steps",
         "HPCJOBS_POINT": task.point,
-        "SLURM_ARRAY_TASK_ID": task.array_index,
+        "SLURM_ARRAY_TASK_ID": task.slurm_index,
     }
     if (files.job_id or "").isdecimal():
         values |= {"SLURM_JOB_ID": job_id, "SLURM_JOBID": job_id, "SLURM_JOB_NAME": name}

@@ -8,6 +8,7 @@ from pathlib import Path
 from hpcjobs.backends import by_scheduler
 from hpcjobs.core.units import UNLIMITED, parse_memory, parse_time
 from hpcjobs.runs.folder import GPU_USE
+from hpcjobs.runs.retries import memory_now
 from hpcjobs.runs.status import JobStatus
 from hpcjobs.slurm.accounting import Usage
 
@@ -25,8 +26,9 @@ def _usage(job: JobStatus, measured: Usage | None) -> Usage:
     """The directives and the status files fill in what the backend did not measure."""
     if not measured or not (measured.seconds or measured.cpu_seconds):
         measured = Usage(seconds=job.seconds)
-    directives = job.task.job.directives
+    directives = job.task.directives
     limit, memory = parse_time(str(directives.get("time"))), parse_memory(str(directives.get("mem")))
+    memory = (job.task.job.retries and memory_now(job.task)) or memory
     return measured._replace(
         limit_seconds=measured.limit_seconds or (limit if limit != UNLIMITED else None),
         memory_asked=measured.memory_asked or (memory * 1024**2 if memory else None),

@@ -37,5 +37,6 @@ def log_parts(task: Task, later: list[Task], rank: int | None) -> Iterator[LogPa
         return each.logs if rank is None else each.rank_logs(rank)
 
     for path in files(task):
-        ends = (each.queued.log_offsets.get(_key(each, path), 0) for each in later if path in files(each))
+        same = ((each, own) for each in later for own in files(each) if own.resolve() == path.resolve())
+        ends = (each.queued.log_offsets.get(_key(each, own), 0) for each, own in same)
         yield LogPart(path, task.queued.log_offsets.get(_key(task, path), 0), next(ends, None))
