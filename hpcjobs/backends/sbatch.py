@@ -14,6 +14,7 @@ from hpcjobs.backends.slurm_state import find_lost_job, poll_slurm
 from hpcjobs.backends.slurm_view import SlurmView
 from hpcjobs.core.findings import Finding, Place, counted, note, refusal
 from hpcjobs.runs.folder import CANCELLED, Queued, Run, Submission
+from hpcjobs.runs.packs import pack_arguments, pack_options, packs_to_cancel, slurm_jobs
 from hpcjobs.runs.status import SETTLING_SECONDS, JobStatus, RunStatus, StoredRun
 from hpcjobs.runs.tasks import Task, read_status_files
 from hpcjobs.slurm.accounting import Usage, accounted_usage
@@ -38,10 +39,11 @@ class SubmitRequest(NamedTuple):
     header: Directives
     overrides: Directives  # These beat the header: the log's path, the array's tasks, and what it waits for.
     scratch: Path  # For the backend's own files.
+    pack_arguments: list[str]
 
     @property
     def arguments(self) -> list[str]:
-        return [f"--run-dir={self.run_dir}"]
+        return [f"--run-dir={self.run_dir}", *self.pack_arguments]
 
 
 class SlurmBackend(Backend):
@@ -60,8 +62,14 @@ class SlurmBackend(Backend):
         from hpcjobs.planning.arrays import dependencies_of  # Polling needs no planner.
 
         queue = submission.queued
-        order = dependencies_of([run.record.jobs[each.job] for each in queue], [len(each.indices) for each in queue])
+        sizes = [slurm_jobs(run, each) for each in queue]
+        order = dependencies_of([run.record.jobs[each.job] for each in queue], sizes)
         trial = Run.open(Path(submission.trial)).submissions()[0].queued if submission.trial else []
+        retried = [queued for queued in queue if run.record.jobs[queued.job].retries]
+        if retried:
+            from hpcjobs.backends import retrying
+
+            retrying.prepare(run, report)
         for queued, waits in zip(queue, order, strict=True):
             request = _request(run, submission, queued, waits, trial)
             try:
@@ -78,6 +86,8 @@ class SlurmBackend(Backend):
             else:
                 if remarks:
                     report(note("site-remark", Place("sbatch"), remarks, ""))
+        if retried:
+            retrying.check_site(run, retried[0], report)
 
     def queue(self, request: SubmitRequest) -> Accepted:
         return sbatch(as_arguments(request.overrides), request.script, request.arguments, request.submit_dir)
@@ -98,7 +108,9 @@ class SlurmBackend(Backend):
         return problems
 
     def usage(self, tasks: list[Task]) -> list[Usage | None]:
-        return SlurmView().accounted(tasks, accounted_usage)
+        # Accounting knows a pack, and not its points.
+        found = iter(SlurmView().accounted([task for task in tasks if not task.job.pack], accounted_usage))
+        return [None if task.job.pack else next(found) for task in tasks]
 
     def log_fields(self, task: Task) -> dict[str, str]:
         fields = dict.fromkeys("AjJ" if task.array_index is None else "A", task.queued.id) if task.queued.id else {}
@@ -119,8 +131,10 @@ def _request(
     if submission.number > 1 and "open-mode" not in job.directives:
         overrides["open-mode"] = "append"  # Or Slurm wipes the log of the attempts before.
     if queued.tasks is not None:
+        overrides |= pack_options(run, queued)
+        indices = str(overrides.get("array") or format_array(queued.tasks))
         _, percent, own_throttle = str(job.directives["array"]).partition("%")
-        overrides["array"] = throttled(format_array(queued.tasks) + percent + own_throttle, waits.throttle)
+        overrides["array"] = throttled(indices + percent + own_throttle, waits.throttle)
     conditions = [waits.dependency([each.id or "" for each in submission.queued])]
     if dependency := ",".join(filter(None, [*conditions, *(f"afterok:{each.id}" for each in trial)])):
         own = job.directives.get("dependency")
@@ -134,9 +148,8 @@ def _request(
     ):
         overrides["clusters"] = taken  # A job can wait only for jobs of its own cluster.
     scratch = run.path / "submitit" / str(queued.job)
-    return SubmitRequest(
-        run.path / job.script, run.path, Path(run.record.submitted_from), job.directives, overrides, scratch
-    )
+    folders, arguments = (run.path, Path(run.record.submitted_from)), pack_arguments(run, submission, queued)
+    return SubmitRequest(run.path / job.script, *folders, job.directives, overrides, scratch, arguments)
 
 
 def _search(run: Run, submission: Submission, queued: Queued, problem: SlurmError) -> None:
@@ -157,7 +170,11 @@ def _search(run: Run, submission: Submission, queued: Queued, problem: SlurmErro
 def _scancel(status: RunStatus, jobs: list[JobStatus], route: str | None) -> Finding | None:
     # The mark comes first, or a script that is about to requeue itself would revive the job.
     marked = [job for job in jobs if mark_cancelled(job.task)]
-    ids = {(job.task.queued.id if len(status.jobs) > 1 else job.task.id) or "" for job in jobs}
+    alone = [job.task for job in jobs if not job.task.job.pack]
+    ids = {(task.queued.id if len(status.jobs) > 1 else task.id) or "" for task in alone} | packs_to_cancel(jobs)
+    if not ids:
+        message, fix = "the run's folder cannot be written to", "make it writable, and cancel again"
+        return None if marked else not_cancelled(status.run, message, fix)
     try:
         cancel_jobs(ids, route)
     except SlurmError as problem:

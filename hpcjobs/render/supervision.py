@@ -16,7 +16,8 @@ _CHANGES_THE_SHELL = re.compile(r"(^|[\s;&|(])((cd|pushd|source|\.|export|read|m
 
 
 def requeues(job: Job) -> bool:
-    return job.on_slurm and job.recipe.requeue is not None
+    """A pack does this for its points."""
+    return job.on_slurm and job.recipe.requeue is not None and not job.pack
 
 
 def has_ending(job: Job) -> bool:
