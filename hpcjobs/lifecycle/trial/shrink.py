@@ -100,6 +100,7 @@ def shrunk(real: Job, times: Times) -> Recipe:
         pack=None,
         sbatch=sbatch,
         srun=_scaled(recipe.srun, real),
+        retry=None,
         requeue=recipe.requeue and replace(recipe.requeue, max=1, warning=times.warning(recipe)),
     )
 
