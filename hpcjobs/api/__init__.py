@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from hpcjobs.api.placing import Ranked, Ranking, rank_placements
     from hpcjobs.api.recipes import Recipe, load, render, render_all, write_scripts
     from hpcjobs.api.reports import Report, report
+    from hpcjobs.api.history import Attempt, attempt_log, attempts
+    from hpcjobs.api.resuming import rerun, resume
     from hpcjobs.api.runs import (
         Cancelled,
         Diagnosis,
@@ -40,17 +42,17 @@ if TYPE_CHECKING:
         status,
         why,
     )
-    from hpcjobs.api.submitting import dry_run, resume, shell, submit
+    from hpcjobs.api.submitting import dry_run, shell, submit
     from hpcjobs.api.trying import Trial, Tried, try_recipe
 
 # fmt: off
 __all__ = [
-    "Cancelled", "Checked", "Cleaning", "Diagnosis", "Finding", "Free", "FreeGpus", "Imported", "Initialised", "Job",
-    "Ranked", "Ranking", "Recipe", "Refusal", "Report", "Run", "Runs", "Status", "Trial", "Tried", "cancel", "check",
-    "check_paths", "clean", "detect_cluster", "dry_run", "follow", "free", "gpus", "import_script", "init",
-    "list_clusters", "list_recipes", "list_runs", "load", "logs", "rank_placements", "recipe_text", "render",
-    "render_all", "report", "resume", "schema", "set_note", "shell", "show_cluster", "status", "submit", "try_recipe",
-    "why", "write_scripts",
+    "Attempt", "Cancelled", "Checked", "Cleaning", "Diagnosis", "Finding", "Free", "FreeGpus", "Imported",
+    "Initialised", "Job", "Ranked", "Ranking", "Recipe", "Refusal", "Report", "Run", "Runs", "Status", "Trial", "Tried",
+    "attempt_log", "attempts", "cancel", "check", "check_paths", "clean", "detect_cluster", "dry_run", "follow", "free",
+    "gpus", "import_script", "init", "list_clusters", "list_recipes", "list_runs", "load", "logs", "rank_placements",
+    "recipe_text", "render", "render_all", "report", "rerun", "resume", "schema", "set_note", "shell", "show_cluster",
+    "status", "submit", "try_recipe", "why", "write_scripts",
 ]
 # fmt: on
 
@@ -58,7 +60,9 @@ __all__ = [
 _MODULES = {
     "recipes": "Recipe load render render_all write_scripts",
     "checking": "Checked Imported check check_paths import_script",
-    "submitting": "dry_run resume shell submit",
+    "submitting": "dry_run shell submit",
+    "resuming": "rerun resume",
+    "history": "Attempt attempt_log attempts",
     "runs": "Cancelled Diagnosis Job Run Runs Status cancel follow list_runs logs set_note status why",
     "trying": "Trial Tried try_recipe",
     "placing": "Ranked Ranking rank_placements",
