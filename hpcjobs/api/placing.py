@@ -78,7 +78,7 @@ def look_for_sooner(recipe: Recipe, backend: str) -> Sooner | None:
     if was_chosen or backend_named(backend).runs_here or not sees_files_of(inputs.cluster):
         return None
     inputs = with_current_builds(inputs, os.environ) if _is_locked(inputs) else inputs
-    return sooner_elsewhere(inputs, step, _HINT_SECONDS, is_waiting=False)
+    return sooner_elsewhere(inputs, step, _HINT_SECONDS)
 
 
 def _is_locked(inputs: Inputs) -> bool:

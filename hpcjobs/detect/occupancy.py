@@ -16,7 +16,7 @@ _FIELD = re.compile(
     r" (CPU(?:Alloc|Efctv|Tot)|AvailableFeatures|Gres(?:Used)?|RealMemory|AllocMem|MemSpecLimit|State|Owner|MCS_label"
     r"|Partitions)=(\S*)"
 )
-_GRES_IN_USE = re.compile(r"((?:gpu|shard|mps)(?::[^,(]*)?)(?:\(([^)]*)\))?(?:,|$)")
+_GRES_IN_USE = re.compile(r"(?<![^,])((?:gpu|shard|mps)(?::[^,(]*)?)(?:\(([^)]*)\))?(?:,|$)")
 # A node that is powered down is started for the job. A planned one takes a job that ends before its next one starts.
 _TAKES_JOBS = re.compile(
     r"(IDLE|MIXED)(\+(CLOUD|DYNAMIC\w*|PLANNED|COMPLETING|POWER(ED)?_DOWN|POWER(ING)?_UP|REBOOT_REQUESTED))*"

@@ -15,6 +15,11 @@ _NOW_SECONDS = 60  # The clocks may differ, and a few seconds are not worth a mo
 class Estimate(NamedTuple):
     wait: int | None  # Seconds; 0 is now.
     reason: str | None = None  # Why there is none.
+    is_refused: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, bool, int]:
+        return self.is_refused, self.wait is None, (self.wait or 0) // 60
 
 
 class Estimator:
@@ -43,10 +48,8 @@ class Estimator:
             wait = round(estimated_start(script, self.seconds_left) - time.time())
         except SlurmError as problem:
             self.failure = problem.last_line if is_unanswered(problem) else None
-            lines = (
-                re.sub(r"^(sbatch: |error: |allocation failure: )+", "", each) for each in str(problem).split("\n")
-            )
-            return Estimate(None, f"Slurm: {'; '.join(list(lines)[-2:])}")
+            said = re.sub(r"(?m)^(sbatch: |error: |allocation failure: )+", "", str(problem)).split("\n")
+            return Estimate(None, f"Slurm: {'; '.join(said[-2:])}", is_refused=not self.failure)
         return Estimate(wait if wait >= _NOW_SECONDS else 0)
 
     def likely_first(self, options: list[Option], most: int) -> list[Option]:

@@ -63,7 +63,7 @@ class Placements:
 
     @property
     def can_move(self) -> bool:
-        return self._may_change({"partition": ""}) and "partition" not in self.usual.request.left_to_site
+        return self._may_change({"partition": "any"}) and "partition" not in self.usual.request.left_to_site
 
     @cached_property
     def _findings(self) -> list[Finding]:

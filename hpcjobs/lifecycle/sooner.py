@@ -19,36 +19,34 @@ _WAITS_ANYWHERE = ("begin", "dependency", "hold")
 
 
 class Sooner(NamedTuple):
-    where: str  # Such as "partition gpu (NVIDIA A100)".
-    options: str  # Of `submit`, to ask for it.
+    where: str  # Such as "partition gpu (A100)".
+    options: str  # The `--set` that asks for it.
     changes: Changes
     is_named: bool  # The recipe names a partition, which --soonest would keep.
     place: Place
 
     def as_note(self, run: str) -> Finding:
         message = f"the job is expected to wait, and would start now in {self.where}"
-        return note(RULE, self.place, message, self.fix(run), self.changes)
-
-    def fix(self, run: str) -> str:
-        how = f"`{self.options}`; without `partition`, `--soonest` chooses"
-        if not self.is_named:
-            how = f"`--soonest` or `{self.options}`"
-        return f"run `hpcjobs cancel {run}`, and submit it again with {how}"
+        how = f"`--soonest` or `{self.options}`"
+        if self.is_named:
+            how = f"`{self.options}`; without `partition`, `--soonest` chooses"
+        fix = f"run `hpcjobs cancel {run}`, and submit it again with {how}"
+        return note(RULE, self.place, message, fix, self.changes)
 
 
-def sooner_elsewhere(inputs: Inputs, step: Step, seconds: float, is_waiting: bool) -> Sooner | None:
-    """Unless the job `is_waiting`, call this before it is queued: Slurm would count it against itself."""
+def sooner_elsewhere(inputs: Inputs, step: Step, seconds: float) -> Sooner | None:
+    """Call it before a job is queued, or while it waits. Once it has started, it would seem to be in its own way."""
     if len(step.variants) > _MOST_RECIPES or RULE in step.recipe.ignore:
         return None
     estimator, placements = Estimator(MOST_QUERIES, seconds), Placements(inputs, step)
     usual = placements.usual
-    if not placements.can_move or (not is_waiting and any(name in usual.directives for name in _WAITS_ANYWHERE)):
+    if not placements.can_move or any(name in usual.directives for name in _WAITS_ANYWHERE):
         return None
     in_time = takewhile(lambda _: estimator.seconds_left, placements.options(beyond_named=True))
     others = (each for each in in_time if not each.reason and not _is_reachable(each, placements))
     if (first := next(others, None)) is None:
         return None
-    if not is_waiting and any(estimator.estimate(script_in(usual, name)).wait == 0 for name in placements.homes):
+    if any(estimator.estimate(script_in(usual, name)).wait == 0 for name in placements.homes):
         return None
     options = sorted(chain([first], others), key=placements.preference)
     for option in estimator.likely_first(options, estimator.queries_left):

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from hpcjobs.checks.suggest import Fields
 from hpcjobs.core.findings import Changes, Finding, Place, Refusal, note, warning
-from hpcjobs.core.units import UNLIMITED
 from hpcjobs.lifecycle.estimates import Estimate, Estimator
 from hpcjobs.lifecycle.placements import Option, Placements, script_in
 from hpcjobs.planning.inputs import Inputs
@@ -52,10 +51,7 @@ def place_soonest(inputs: Inputs, check: bool) -> Outcome:
     for index, step in enumerate(steps):
         placements = Placements(inputs, step)
         if not placements.can_move:
-            message = f"{f'step {step.name}' if step.name else 'the job'} is not moved: its partition is swept or false"
-            outcome.findings.append(
-                note("soonest", placements.usual.recipe.origins.place("sweep", "sbatch"), message, "")
-            )
+            outcome.findings.append(_not_moved(placements))
             continue
         share = max(estimator.queries_left // (len(steps) - index), _LEAST_FOR_A_STEP)
         fields, ranking = _place_step(placements, estimator, share - 1)  # One is kept for a list of partitions.
@@ -69,6 +65,15 @@ def place_soonest(inputs: Inputs, check: bool) -> Outcome:
     return outcome
 
 
+def _not_moved(placements: Placements) -> Finding:
+    job = placements.usual
+    what = f"step {job.step}" if job.step else "the job"
+    why = "leaves `partition` to the site" if "partition" in job.request.left_to_site else "sweeps over `partition`"
+    return note(
+        "soonest", job.recipe.origins.place("sbatch.partition", "partition"), f"{what} {why}, so it is not moved", ""
+    )
+
+
 def _place_step(placements: Placements, estimator: Estimator, most: int) -> tuple[Fields, list[Ranked]]:
     options = list(placements.options())
     passing = sorted((each for each in options if each.reason is None), key=placements.preference)
@@ -76,23 +81,16 @@ def _place_step(placements: Placements, estimator: Estimator, most: int) -> tupl
     for index, option in enumerate(estimator.likely_first(passing, most)):
         assert option.job
         answers[id(option)] = estimator.estimate(render_script(option.job), may_ask=index < most)
-    passing.sort(key=lambda option: _minutes(answers[id(option)]))
+    passing.sort(key=lambda option: answers[id(option)].rank)
     fields, chosen = _chosen(placements, passing, [answers[id(each)] for each in passing], estimator)
     ranking = []
     for option in (*passing, *(each for each in options if each.reason)):
-        wait, reason = answers.get(id(option), (None, option.reason))
+        wait, reason, _ = answers.get(id(option), Estimate(None, option.reason))
         names = [f"{gpu.name} {gpu.mig}" if gpu.mig and gpu.is_known else gpu.name for gpu in option.cards]
         is_chosen, changes = any(option is each for each in chosen), placements.changes(option.fields)
         step = placements.step.name or None
         ranking.append(Ranked(step, option.partition, list(dict.fromkeys(names)), wait, is_chosen, reason, changes))
     return fields, ranking
-
-
-def _minutes(estimate: Estimate) -> int:
-    """One that Slurm refused comes after one that it was not asked about."""
-    if estimate.wait is None:
-        return UNLIMITED + (estimate.reason or "").startswith("Slurm:")
-    return estimate.wait // 60
 
 
 def _chosen(
