@@ -52,6 +52,14 @@ def unknown_partition(job: Job, wording: Wording) -> Iterator[Finding]:
 
 
 def does_not_fit(job: Job, wording: Wording) -> Iterator[Finding]:
+    if job.pack and job.choice.chosen.violations:
+        from hpcjobs.checks.packs import pack_does_not_fit
+
+        return pack_does_not_fit(job, lambda each: _misfits(each, wording))
+    return _misfits(job, wording)
+
+
+def _misfits(job: Job, wording: Wording) -> Iterator[Finding]:
     choice = job.choice
     if not choice.tried:
         return
@@ -165,20 +173,35 @@ def _has_more_indices(array: tuple[range, ...], most: int) -> bool:
 def too_many_jobs(plan: Plan) -> Iterator[Finding]:
     """Each task of each array counts against a limit on queued jobs, from the moment it is submitted."""
     queued: Counter[Limit] = Counter()
-    for script in plan.scripts if len(plan.scripts) > 1 or plan.jobs[0].is_point else ():
-        job = script.job
-        if (name := job.choice.chosen.partition) is not None:
-            queued.update(
-                dict.fromkeys(Access(job.request, name, job.cluster).limits("max_submitted_jobs"), script.slurm_jobs)
-            )
+    scripts = plan.scripts if len(plan.scripts) > 1 or plan.jobs[0].is_point else ()
+    limited = [(script, _limits_on_jobs(script.job)) for script in scripts]
+    for script, limits in limited:
+        queued.update(dict.fromkeys(limits, script.slurm_jobs))
     for limit, count in queued.items():
         if count > limit.value:
+            from hpcjobs.checks.packs import fix_for_limits
+
             message = (
                 f"{limit.owner or 'the partition'} allows {counted(limit.value, 'queued job')}, and the recipe makes "
                 f"{count}"
             )
             place = plan.jobs[0].recipe.origins.place("sweep", "qos")
-            yield error(limit.rule, place, message, "submit it in parts, or under another QOS")
+            has_sweep = any(script.points for script in scripts)
+            other = "no `pack` fits: lower `time`, or submit it" if has_sweep else "submit it"
+            fix, changes = fix_for_limits(limited) or (f"{other} in parts, or under another QOS", None)
+            yield error(limit.rule, place, message, fix, changes)
+
+
+def _limits_on_jobs(job: Job) -> list[Limit]:
+    name = job.choice.chosen.partition
+    return [] if name is None else Access(job.request, name, job.cluster).limits("max_submitted_jobs")
+
+
+def pack_rules(job: Job, wording: Wording) -> Iterator[Finding]:
+    if job.pack:
+        from hpcjobs.checks.packs import shared_job_id
+
+        yield from shared_job_id(job)
 
 
 def cpus_raised(job: Job, wording: Wording) -> Iterator[Finding]:
@@ -242,4 +265,5 @@ RULES = (
     array_limit,
     cpus_raised,
     site_advice,
+    pack_rules,
 )

@@ -55,7 +55,7 @@ def port_offset(job: Job, count: int) -> str:
     if not job.pack:
         return f"${{SLURM_JOB_ID-$$}} % {count}"
     slots = job.pack.shape.parallel
-    return f"${{SLURM_JOB_ID-0}} % {max(count // slots, 1)} * {slots} + HPCJOBS_SLOT"
+    return f"${{SLURM_JOB_ID-$$}} % {max(count // slots, 1)} * {slots} + HPCJOBS_SLOT"
 
 
 def zip_path(job: Job) -> str:
