@@ -17,7 +17,9 @@ def memory_limit(job: Job) -> int | None:
         return None
 
     def is_too_much(memory: int) -> bool:
-        request = replace(job.request, cpus=placed.share.cpus, memory=memory, memory_per_cpu=None)
+        request = replace(
+            job.pack.request if job.pack else job.request, cpus=placed.share.cpus, memory=memory, memory_per_cpu=None
+        )
         fits = (fit(request, name, job.cluster) for name in names)
         return all(each.violations or each.ask.slurm_name != placed.ask.slurm_name for each in fits)
 

@@ -6,6 +6,8 @@ from hpcjobs.render.jinja import fill
 from hpcjobs.spec.recovery import Retry
 
 
-def retry_line(job: Job, retry: Retry, root: str) -> str:
+def retry_line(job: Job, retry: Retry, root: str, first_point: str = "") -> str:
+    """A pack gives the folder of its first point."""
     options = {"max": retry.max, "max-memory": retry.max_memory, "memory-limit": memory_limit(job)}
-    return fill("retry", root=root, options=" ".join(f"--{name}={value}" for name, value in options.items() if value))
+    words = " ".join(f"--{name}={value}" for name, value in options.items() if value)
+    return fill("retry", root=root, options=words, first_point=first_point)

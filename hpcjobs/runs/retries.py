@@ -51,6 +51,7 @@ def memory_now(task: Task) -> int | None:
 
 
 def bad_nodes(task: Task) -> list[str]:
+    """Those that its retries have found at fault."""
     return list(dict.fromkeys(node for start in starts_of(task) for node in start.bad_nodes))
 
 
@@ -73,7 +74,8 @@ def in_words(starts: list[Start]) -> list[str]:
 
 def retries_of(job: JobStatus) -> tuple[int, tuple[str, ...]]:
     """How often it was retried, and the lines that say why, and why not once more."""
-    if not job.task.job.retries or (job.state in ("COMPLETED", "PENDING") and not job.restarts):
+    is_in_slurm = (job.task.queued.id or "").isdecimal()
+    if not (job.task.job.retries and is_in_slurm) or (job.state == "COMPLETED" and not job.restarts):
         return 0, ()
     starts = starts_of(job.task)
     lines = in_words(starts)
@@ -91,6 +93,10 @@ def _latest(job: JobStatus, start: Start | None) -> str | None:
             return "not retried: a time limit is for `requeue`"
         return None if job.state == "CANCELLED" else "not retried: the job could not decide on it; see its log"
     if job.state == "PENDING":
-        return "it was requeued; after a node's failure, that counts as a retry" if start else None
+        return (
+            "it was requeued; after a node's failure, that counts as a retry"
+            if start and not job.task.job.pack
+            else None
+        )
     has_failed = read_status_files(job.task.folder).exit_code not in (None, 0, SIGNALLED)
     return "it has failed, and a retry is being decided" if start and has_failed else None

@@ -2,13 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from hpcjobs.core.units import divide_up, slurm_memory
 from hpcjobs.diagnosis.cures import more_memory
-from hpcjobs.runs.retries import bad_nodes
-from hpcjobs.runs.tasks import Task, read_status_files
+from hpcjobs.lifecycle.retry.member import Member
 from hpcjobs.slurm import requeuing
 from hpcjobs.slurm.client import SlurmError, SlurmJob, cancel_jobs, jobs_with_id
 from hpcjobs.slurm.options import Directives
@@ -27,10 +26,21 @@ class OwnJob(NamedTuple):
     id: str
     restart: int
     nodes: list[str]
-    tasks: list[Task]
+    members: list[Member]
     most_retries: int
-    max_memory: int | None  # The recipe's, in MiB a node.
-    memory_limit: int | None  # The profile's.
+    max_memory: int | None  # The recipe's, in MiB a node, for each slot.
+    memory_limit: int | None  # The profile's, for the whole job.
+    slots: int  # The points that a pack runs at once; else 1.
+
+    @property
+    def wanted_memory(self) -> int | None:
+        """For the whole job, after its retries."""
+        raised = (start.memory for member in self.members for start in member.starts if start.memory)
+        return max(raised, default=0) * self.slots or None
+
+    @property
+    def bad_nodes(self) -> list[str]:
+        return [node for member in self.members for start in member.starts for node in start.bad_nodes]
 
     def in_slurm(self) -> SlurmJob:
         def ask() -> SlurmJob:
@@ -42,26 +52,29 @@ class OwnJob(NamedTuple):
         return _patiently(ask)
 
     def is_cancelled(self) -> bool:
-        return all(read_status_files(task.folder).was_cancelled for task in self.tasks)
+        return all(member.is_cancelled for member in self.members)
 
     def cancel(self) -> None:
         _patiently(lambda: cancel_jobs([self.id], None))
 
+    def memory(self) -> int | None:
+        return _patiently(lambda: requeuing.allocated_memory(self.id))
+
     def raised_memory(self) -> int:
-        """As much of `more_memory` as the recipe, the profile and the controller allow."""
-        had = requeuing.allocated_memory(self.id)
-        if had is None:
+        """For each slot: as much of `more_memory` as the recipe, the profile and the controller allow."""
+        had = (self.memory() or 0) // self.slots
+        if not had:
             raise NotRetried("Slurm does not share memory out here, so the job cannot ask for more")
         if self.max_memory and had >= self.max_memory:
             raise NotRetried(f"the job had {slurm_memory(had)} of memory, and `max_memory` allows no more")
-        per_cpu = requeuing.memory_per_cpu_limit(requeuing.job_field(self.id, "Partition"))
+        per_cpu = _patiently(lambda: requeuing.memory_per_cpu_limit(requeuing.job_field(self.id, "Partition")))
 
-        def is_possible(memory: int) -> bool:
+        def is_possible(each: int) -> bool:
             # Over MaxMemPerCPU Slurm adds CPUs, but its test does not see whether a node has that many.
-            cpus: Directives = {"mincpus": str(divide_up(memory, per_cpu))} if per_cpu else {}
-            return self._could_start({"mem": str(memory), "mem-per-cpu": "", "mem-per-gpu": "", **cpus})
+            cpus: Directives = {"mincpus": str(divide_up(each * self.slots, per_cpu))} if per_cpu else {}
+            return self._could_start({"mem": str(each * self.slots), "mem-per-cpu": "", "mem-per-gpu": "", **cpus})
 
-        memory = min(filter(None, (more_memory(had), self.max_memory, self.memory_limit)))
+        memory = min(filter(None, (more_memory(had), self.max_memory, (self.memory_limit or 0) // self.slots)))
         if memory > had and not is_possible(memory):
             memory, too_much = had, memory
             for _ in range(_HALVINGS):
@@ -71,17 +84,16 @@ class OwnJob(NamedTuple):
             raise NotRetried(f"the job had {slurm_memory(had)} of memory, and its partition allows no more")
         return memory
 
-    def exclusion(self, nodes: Sequence[str] = ()) -> str | None:
-        """Its own `--exclude`, the nodes that have failed it, and these. None if it could not start without them."""
-        own = self.tasks[0].job.directives.get("exclude")
-        failed = (node for task in self.tasks for node in bad_nodes(task))
-        listed = ",".join(dict.fromkeys([*([str(own)] if own else []), *failed, *nodes]))
+    def exclusion(self) -> str | None:
+        """Its own `--exclude`, and the nodes that have failed it. None if it could not start without them."""
+        own = self.members[0].task.job.directives.get("exclude")
+        listed = ",".join(dict.fromkeys([*([str(own)] if own else []), *self.bad_nodes]))
         return listed if self._could_start({"exclude": listed}) else None
 
     def _could_start(self, change: Directives) -> bool:
-        return requeuing.could_start(self.tasks[0].job.directives, change)
+        return requeuing.could_start(self.members[0].task.job.directives, change)
 
-    def requeue(self, state: str, memory: int | None = None, exclusion: str | None = None) -> None:
+    def requeue(self, state: str, memory: int | None, exclusion: str | None) -> None:
         """`state` is the one in which the job was judged. It cannot start again before this process has ended."""
 
         def once() -> None:
@@ -95,7 +107,7 @@ class OwnJob(NamedTuple):
         try:
             _patiently(once)
         except SlurmError as problem:
-            raise NotRetried(f"Slurm did not requeue the job: {_said(problem)}") from None
+            raise NotRetried(f"Slurm did not requeue the job: {in_one_line(problem)}") from None
         if self.is_cancelled():
             self.cancel()
             raise NotRetried("the job was cancelled")
@@ -105,16 +117,12 @@ class OwnJob(NamedTuple):
         except SlurmError as problem:
             if memory:  # With the same memory it would end in the same way. It may well get other nodes by itself.
                 self.cancel()
-                raise NotRetried(f"Slurm refused more memory, so the job was cancelled: {_said(problem)}") from None
+                raise NotRetried(
+                    f"Slurm refused more memory, so the job was cancelled: {in_one_line(problem)}"
+                ) from None
 
 
-def say(task: Task, message: str) -> None:
-    """In its log, which may be full. The output of a step that has outlived the job's shell goes nowhere."""
-    with contextlib.suppress(OSError), task.logs[0].open("a", errors="replace") as log:
-        log.write(f"hpcjobs: {message}\n")
-
-
-def _said(problem: SlurmError) -> str:
+def in_one_line(problem: SlurmError) -> str:
     return " ".join(str(problem).split())
 
 

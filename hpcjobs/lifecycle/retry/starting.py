@@ -1,50 +1,54 @@
 """At each start of a job. Slurm itself requeues one whose node fails, so that retry is counted here."""
 
 import contextlib
-import os
 import re
 
 from hpcjobs.diagnosis.causes import all_rules
-from hpcjobs.diagnosis.cures import failed_nodes, log_ends
-from hpcjobs.lifecycle.retry.job import NotRetried, OwnJob, say
-from hpcjobs.runs.retries import Start, all_used, bad_nodes, in_words, save_starts, starts_of
-from hpcjobs.runs.tasks import Task
+from hpcjobs.diagnosis.cures import failed_nodes
+from hpcjobs.lifecycle.retry.job import NotRetried, OwnJob
+from hpcjobs.lifecycle.retry.member import Member
+from hpcjobs.runs.retries import Start, all_used, in_words
 
 _ENDED_IN_ORDER = re.compile(r"\*\*\* JOB \d+ ON \S+ CANCELLED AT|hpcjobs: requeueing job")
 
 
 def may_run(job: OwnJob) -> bool:
+    if not job.members:
+        return True
     if job.is_cancelled():
         job.cancel()
         return False
-    going = [task for task in job.tasks if _begin(task, job)]
-    return bool(going) and not _has_moved(job._replace(tasks=going))
+    going = [member for member in job.members if _begin(member, job)]
+    return bool(going) and not _has_moved(job._replace(members=going))
 
 
-def _begin(task: Task, job: OwnJob) -> bool:
+def _begin(member: Member, job: OwnJob) -> bool:
     """False if it has no retry left for this start."""
-    starts = starts_of(task)
-    sizes = [os.path.getsize(log) if log.is_file() else 0 for log in task.logs]
-    start = Start(task.submission.number, job.restart, job.most_retries, job.nodes, sizes)
-    last = starts[-1] if starts and not (starts[-1].is_retried or starts[-1].has_moved) else None
-    if last and (nodes := _lost_nodes(task, last)) is not None:
+    sizes = [log.stat().st_size if log.is_file() else 0 for log in member.logs]
+    nodes = _lost_nodes(member)
+    member.starts.append(Start(member.task.submission.number, job.restart, job.most_retries, job.nodes, sizes))
+    if nodes is not None:
         named = f" ({', '.join(nodes)})" if nodes else ""
-        cause = f"A node of the job failed{named}."
-        if refusal := all_used(starts):
-            start.cause, start.outcome, start.is_settled, start.bad_nodes = cause, refusal, True, nodes
-            say(task, f"error: a node failed{named}, and {refusal}")
+        cause, last = f"A node of the job failed{named}.", member.starts[-2]
+        if refusal := all_used(member.starts):
+            member.start.cause, member.start.bad_nodes = cause, nodes
+            member.give_up(refusal)
+            member.say(f"error: a node failed{named}, and {refusal}")
+            member.end_in_pack()
         else:
             last.cause, last.outcome, last.is_retried, last.bad_nodes = cause, "", True, nodes
-            if set(nodes) & set(job.nodes) and not job.exclusion(nodes):
-                last.outcome, last.bad_nodes = "on the same nodes, for want of others", []
-            say(task, in_words(starts)[-1])
-    save_starts(task, [*starts, start])
-    return not start.is_settled
+            if set(nodes) & set(job.nodes) and not job.exclusion():
+                last.outcome, last.bad_nodes = "on the same nodes, since there are no others", []
+            member.say(in_words(member.starts)[-1])
+    member.save()
+    return not member.start.is_settled
 
 
-def _lost_nodes(task: Task, last: Start) -> list[str] | None:
-    """None if that start ended in another way, as by preemption or `requeue`; empty if nothing names the node."""
-    text = "\n".join(log_ends([log], size) for log, size in zip(task.logs, last.log_sizes, strict=False))
+def _lost_nodes(member: Member) -> list[str] | None:
+    """None unless a node's failure ended its last start; empty if nothing names that node."""
+    if not member.starts or member.start.is_retried or member.start.has_moved or not member.was_running:
+        return None
+    last, text = member.start, member.logged()
     if any(phrase.found_in(text, text.lower()) for phrase in all_rules()["node-failure"].matches):
         return failed_nodes(text) or (last.nodes if len(last.nodes) == 1 else [])
     # The first node writes the log, so its own death leaves no word there.
@@ -52,18 +56,21 @@ def _lost_nodes(task: Task, last: Start) -> list[str] | None:
 
 
 def _has_moved(job: OwnJob) -> bool:
-    """Nodes can be excluded only while the job waits. So if a failed one is back and the job got it, it waits again."""
-    failed = sorted({node for task in job.tasks for node in bad_nodes(task)} & set(job.nodes))
-    starts = starts_of(job.tasks[0])
-    has_tried = any(start.has_moved for start in starts[-2:])
-    if not failed or has_tried or not (exclusion := job.exclusion()):
+    """A job can be changed only while it waits. If Slurm has requeued it without its cure, it waits once more."""
+    if any(start.has_moved for start in job.members[0].starts[-2:]):
         return False
-    for task in job.tasks:
-        starts = starts_of(task)
-        starts[-1].has_moved = True
-        save_starts(task, starts)
-        say(task, f"{', '.join(failed)} has failed this job before, so it waits for other nodes")
+    exclusion = job.exclusion() if set(job.bad_nodes) & set(job.nodes) else None
+    memory = job.wanted_memory if job.wanted_memory and job.wanted_memory > (job.memory() or 0) else None
+    if not (exclusion or memory):
+        return False
+    for member in job.members:
+        member.start.has_moved = True
+        member.save()
+        member.say("the job is requeued, since it has got " + ("too little memory" if memory else "a node that failed"))
     with contextlib.suppress(NotRetried):
-        job.requeue("RUNNING", exclusion=exclusion)
+        job.requeue("RUNNING", memory, exclusion)
         return True
+    for member in job.members:
+        member.start.has_moved = False
+        member.save()
     return False
