@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from hpcjobs.backends import backend_named
 from hpcjobs.core.findings import Refusal
 from hpcjobs.diagnosis import Cause
 from hpcjobs.runs.status import JobStatus, RunStatus
@@ -14,7 +15,7 @@ _WAITS_FOR_NODES = re.compile(r"$|Resources|Priority|ReqNodeNotAvail|Nodes.requi
 
 def placed_elsewhere(status: RunStatus) -> list[Cause]:
     waiting = (job for job in status.jobs if job.state == "PENDING" and _WAITS_FOR_NODES.match(job.reason))
-    job = next((each for each in waiting if not each.task.backend.runs_here), None)
+    job = next((each for each in waiting if not backend_named(each.task.submission.backend).runs_here), None)
     if job and not status.run.record.is_trial:
         with suppress(Refusal, OSError):  # The run's recipe, or the folder that it came from, may be gone.
             return _causes(status, job)
