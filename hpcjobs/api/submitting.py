@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 from hpcjobs.api.placing import look_for_sooner, placed
 from hpcjobs.api.recipes import Notify, Recipe, Source, loaded, stop_on_errors
@@ -146,9 +146,3 @@ def check_backend(backend: str) -> None:
 def warn(finding: Finding) -> None:
     if finding.severity == "warning":
         warnings.warn(str(finding), stacklevel=4)
-
-
-def resume(run: Any, **options: Any) -> Run:
-    from hpcjobs.api import resuming
-
-    return resuming.resume(run, **options)

@@ -7,6 +7,7 @@ elsewhere are moved there after that submission is claimed, and moved back if it
 import contextlib
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -19,13 +20,14 @@ from hpcjobs.core.findings import Place, refusal
 from hpcjobs.lifecycle.code import renewal, source_of, workdir_of
 from hpcjobs.lifecycle.dispatch import Move, Staged
 from hpcjobs.lifecycle.snapshot import take_snapshot
-from hpcjobs.lifecycle.stored import read_origin
+from hpcjobs.lifecycle.stored import Origin, labels_of, read_origin
 from hpcjobs.lifecycle.submit import job_record, node_files, record_mode, write_files
 from hpcjobs.planning.inputs import Inputs
 from hpcjobs.planning.logs import make_log_folders
 from hpcjobs.planning.plan import Plan
 from hpcjobs.render.script import render_scripts
 from hpcjobs.runs.folder import ATTEMPTS, CHANGE, CODE, MANIFEST, Change, JobRecord, Run, write_record
+from hpcjobs.runs.labels import Labels
 
 _FRESH, _REPLACED = "fresh", "replaced"
 
@@ -39,7 +41,7 @@ def staged(run: Run, number: int, inputs: Inputs, plan: Plan, is_renewed: bool, 
     name = str(folder.relative_to(run.path))
     try:
         (folder / _FRESH).mkdir()
-        write_files(inputs, plan, scripts, origin, folder)
+        write_files(inputs, plan, scripts, origin, folder, _labels(inputs, origin))
         records = (job_record(script, f"{name}/{file}") for script, file in zip(plan.scripts, scripts, strict=True))
         jobs = [_with_its_logs(job, run, folder) for job in records]
         code, moves = run.record.code, list[Move]()
@@ -64,6 +66,14 @@ def _new_folder(run: Run, number: int) -> Path:
             (folder := run.path / ATTEMPTS / f"{number}{suffix}").mkdir(parents=True)
             break
     return folder
+
+
+def _labels(inputs: Inputs, origin: Origin) -> Labels:
+    """A sweep that is set here has only been written out as rows: its points are the same."""
+    overrides = labels_of(inputs, origin, None).overrides
+    return Labels(
+        {key: text for key, text in overrides.items() if not re.fullmatch(r"(steps\.[^.]+\.)?sweep", key)}, None
+    )
 
 
 def _with_its_logs(job: JobRecord, run: Run, folder: Path) -> JobRecord:

@@ -27,7 +27,7 @@ from hpcjobs.planning.plan import Plan
 from hpcjobs.render.node_files import BOOKKEEPING_NAME, ZIP_NAME, bookkeeping, node_zip
 from hpcjobs.render.script import render_scripts
 from hpcjobs.runs.folder import POINT, JobRecord, Run, RunRecord, Submission, write_record
-from hpcjobs.runs.labels import write_labels
+from hpcjobs.runs.labels import Labels, write_labels
 from hpcjobs.runs.store import discard, new_run_folder
 from hpcjobs.slurm.values import as_pattern
 from hpcjobs.spec.tree import files_of
@@ -86,7 +86,9 @@ def new_run(
     try:
         submitted, helpers = watchers or (scripts, {})
         origin, copied = earlier or (origin_of(inputs), None)
-        mode = write_files(inputs, plan, {**scripts, **submitted, **helpers}, origin, path, note)
+        mode = write_files(
+            inputs, plan, {**scripts, **submitted, **helpers}, origin, path, labels_of(inputs, origin, note)
+        )
         for file, content in node_files().items():
             write_atomically(path / file, content)
         jobs = [job_record(script, file) for script, file in zip(plan.scripts, submitted, strict=True)]
@@ -103,14 +105,14 @@ def new_run(
 
 
 def write_files(
-    inputs: Inputs, plan: Plan, scripts: dict[str, str], origin: Origin, folder: Path, note: str | None = None
+    inputs: Inputs, plan: Plan, scripts: dict[str, str], origin: Origin, folder: Path, labels: Labels
 ) -> int:
     """All that comes from the recipe. Returns the mode for a file that holds some of it."""
     mode = widest_mode(inputs.files, folder)
     for file, script in scripts.items():
         write_atomically(folder / file, script, mode)
     write_stored(inputs, origin, folder, mode & 0o666)
-    write_labels(folder, labels_of(inputs, origin, note))
+    write_labels(folder, labels)
     record_metrics(plan, folder, mode & 0o666)
     return mode & 0o666
 
