@@ -13,7 +13,7 @@ from hpcjobs.planning.inputs import Inputs, with_current_builds
 
 __all__ = ["Ranked", "Ranking", "rank_placements"]
 
-_HINT_SECONDS = 2
+_HINT_SECONDS = 3
 
 
 class Ranking(NamedTuple):

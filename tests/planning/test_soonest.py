@@ -281,7 +281,7 @@ def test_a_plain_submit_says_when_another_placement_starts_now(slurm, load, more
     slurm.waits = waits
     found = hint(load(more))
     assert (found and found.changes, len(slurm.asked)) == (changes, queries)
-    assert all(timeout <= 2 for command, timeout in slurm.calls if "--test-only" in command)
+    assert all(timeout <= 3 for command, timeout in slurm.calls if "--test-only" in command)
     if found:
         assert "--soonest" in found.fix
         assert all(f"--set {key}={value}" in found.fix for key, value in changes.items())
