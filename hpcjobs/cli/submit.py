@@ -81,7 +81,7 @@ def _print_ranking(ranking: "api.Ranking") -> None:
         (*[each.step] * has_steps, each.partition, ", ".join(each.gpus), _start(each), _note(each))
         for each in ranking.placements
     ]
-    if rows:
+    if any(each.chosen for each in ranking.placements):  # Otherwise the checks say why nothing fits.
         tell(aligned((*["STEP"] * has_steps, "PARTITION", "GPU", "START", "NOTE"), rows))
     report(ranking.findings)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hpcjobs.detect.occupancy import Node, read_nodes
 from hpcjobs.detect.sources import current_user
-from hpcjobs.lifecycle.placements import Option
+from hpcjobs.lifecycle.placements import Option, request_of
 from hpcjobs.slurm.client import SlurmError, call, estimated_start, is_unanswered
 
 _NOW_SECONDS = 60  # The clocks may differ, and a few seconds are not worth a move.
@@ -68,7 +68,7 @@ class Estimator:
 
 def _has_room(option: Option, nodes: list[Node]) -> bool:
     assert option.job
-    request, placement = option.job.request, option.job.choice.chosen
+    request, placement = request_of(option.job), option.job.choice.chosen
     return request.nodes <= sum(
         sum(free for pool, free in node.gpus if placement.ask.slurm_name in ("", pool.slurm_name)) >= request.gpus.count
         for node in nodes

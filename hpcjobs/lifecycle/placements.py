@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from hpcjobs.planning.inputs import Inputs
 from hpcjobs.planning.job import Job
 from hpcjobs.planning.partition import is_offered, is_selected, leaves_gpus_idle
 from hpcjobs.planning.plan import Plan, make_plan
+from hpcjobs.planning.request import Request
 from hpcjobs.render.script import render_script
 from hpcjobs.spec.cluster import Partition
 from hpcjobs.spec.layers import override
@@ -27,27 +28,28 @@ from hpcjobs.spec.tree import merge
 
 _CARD_RULES = frozenset({"precision-unsupported", "torch-no-kernels", "driver-too-old", "mig-slices"})
 _SHORT_SECONDS = 2 * 3600  # A partition that allows no more is meant for tests.
-_PARTITION_LINE = re.compile(r"(?m)^#SBATCH --partition=.*\n")
+_PARTITION_LINE = re.compile(r"(?m)^#SBATCH --partition=.*")
 
 
 class Option(NamedTuple):
     partition: str
     fields: Fields  # What the step's recipe must say for it.
-    job: Job | None  # The step's largest. None if it cannot be planned.
+    cards: Sequence[Gpu] = ()  # That it may get.
+    job: Job | None = None  # The step's largest, if it passes.
+    script: str = ""  # That job's.
     reason: str | None = None  # Why it is turned down.
-
-    @property
-    def cards(self) -> list[Gpu]:
-        return cards_of(self.job) if self.job else []
 
 
 def cards_of(job: Job) -> list[Gpu]:
     return list(dict.fromkeys(each.gpu for each in job.choice.chosen.ask.candidates))
 
 
-def script_in(job: Job, partition: str) -> str:
-    """The job's script with only its partition changed."""
-    return _PARTITION_LINE.sub(lambda _: f"#SBATCH --partition={partition}\n", render_script(job), count=1)
+def request_of(job: Job) -> Request:
+    return job.pack.request if job.pack else job.request
+
+
+def with_partition(script: str, partition: str) -> str:
+    return _PARTITION_LINE.sub(lambda _: f"#SBATCH --partition={partition}", script, count=1)
 
 
 class Placements:
@@ -77,15 +79,16 @@ class Placements:
     def options(self, beyond_named: bool = False) -> Iterator[Option]:
         """One for each partition; where not every card of it will do, also one for each kind of card."""
         for name in self.named if self.named and not beyond_named else self.inputs.cluster.partitions:
-            if reason := self._unsuitable(name):
-                yield Option(name, {}, None, reason)
+            if name not in self.named and (reason := _first(_unsuitable(job, name) for job in self._plan.jobs)):
+                yield Option(name, {"partition": name}, reason=reason)
                 continue
             whole = self.judged(name, {})
-            covered = [] if whole.reason else whole.cards
-            narrower = [self.judged(name, fields) for fields in self._other_cards(name, covered)]
-            if not (whole.reason and any(each.reason is None for each in narrower)):
+            narrower = [
+                self.judged(name, fields) for fields in self._other_cards(name, whole.cards if whole.job else ())
+            ]
+            if whole.job or not any(each.job for each in narrower):
                 yield whole
-                narrower = [each for each in narrower if each.reason is None]
+                narrower = [each for each in narrower if each.job]
             yield from narrower
 
     def judged(self, partition: str, fields: Fields) -> Option:
@@ -93,14 +96,16 @@ class Placements:
         try:
             plan = self._planned(self._changed_step(fields))
         except Refusal as refused:
-            return Option(partition, fields, None, refused.findings[0].message)
-        job = _largest(plan)
-        if violations := [each for job in plan.jobs for each in job.choice.chosen.violations]:
-            return Option(partition, fields, None, violations[0].reason)
+            return Option(partition, fields, reason=refused.findings[0].message)
+        if reason := _first(each.reason for job in plan.jobs for each in job.choice.chosen.violations):
+            return Option(partition, fields, reason=reason)
         # What a plain submit would warn of too is not this placement's fault.
         accepted = {each.rule for each in self._findings if not self._is_about_a_card(each)}
         faults = (each.message for each in _problems(plan) if each.severity == "error" or each.rule not in accepted)
-        return Option(partition, fields, job, next(faults, None) or self._unchecked(job))
+        job = _largest(plan)
+        if reason := _first(faults) or _unchecked(job, self.usual):
+            return Option(partition, fields, cards_of(job), reason=reason)
+        return Option(partition, fields, cards_of(job), job, render_script(job))
 
     def preference(self, option: Option) -> tuple[object, ...]:
         """Among those that start equally soon: an ordinary partition, the usual one, then the newest cards."""
@@ -141,40 +146,7 @@ class Placements:
         is_for_cpus = finding.rule == "torch-no-kernels" and build is not None and build.variant == "cpu"
         return finding.rule in _CARD_RULES and not is_for_cpus
 
-    def _unsuitable(self, name: str) -> str | None:
-        """What no rule forbids, but nobody would want done for them."""
-        job, partitions = self.usual, self.inputs.cluster.partitions
-        request, partition = job.request, partitions.get(name, Partition())
-        home = partitions.get(job.choice.chosen.partition or "", Partition())
-        if name in self.named:
-            return None
-        if not is_offered(partition, request):
-            return "it is used only when it is named"
-        if name == job.choice.chosen.partition:
-            return None
-        if is_selected(home, request) and not is_selected(partition, request):
-            return f"QOS {request.qos} selects another partition"
-        if not request.gpus.count and partition.node_types and all(nodes.gpus for nodes in partition.node_types):
-            return "its nodes have GPUs, and the job asks for none"
-        if request.gpus.count and partition.node_types and not any(nodes.gpus for nodes in partition.node_types):
-            return "it has no GPUs"
-        if leaves_gpus_idle(request, partition) and not (request.exclusive or leaves_gpus_idle(request, home)):
-            return "it gives whole nodes, whose other GPUs would stay idle"
-        limit, at_home = (each.default_time or each.max_time or UNLIMITED for each in (partition, home))
-        if request.time is None and limit < at_home and limit <= _SHORT_SECONDS:
-            return f"the job has no `time`, and would get only {short_time(limit)} there"
-        return None
-
-    def _unchecked(self, job: Job) -> str | None:
-        def has_known_cards(job: Job) -> bool:
-            return all(gpu.is_known for gpu in cards_of(job)) and bool(cards_of(job))
-
-        has_needs = job.build is not None or needed_precision(job.recipe, job.command) == "bf16"
-        if has_needs and has_known_cards(self.usual) and not has_known_cards(job):
-            return "its GPUs are of no known model, so the torch build and the precision cannot be checked"
-        return None
-
-    def _other_cards(self, name: str, covered: list[Gpu]) -> Iterator[Fields]:
+    def _other_cards(self, name: str, covered: Sequence[Gpu]) -> Iterator[Fields]:
         wanted, cluster = self.usual.request.gpus, self.inputs.cluster
         chooser = GpuChooser(wanted, cluster)
         pools = [pool for nodes in cluster.partitions.get(name, Partition()).node_types for pool in nodes.gpus]
@@ -185,12 +157,49 @@ class Placements:
                 yield fields
 
 
+def _unsuitable(job: Job, name: str) -> str | None:
+    """What no rule forbids, but nobody would want done for them."""
+    request, partition = request_of(job), job.cluster.partitions[name]
+    home = job.cluster.partitions.get(job.choice.chosen.partition or "", Partition())
+    has_gpus = {bool(nodes.gpus) for nodes in partition.node_types}
+    if not is_offered(partition, request):
+        return "it is used only when it is named"
+    if request.gpus.count and has_gpus == {False}:
+        return "it has no GPUs"
+    if partition is home:
+        return None
+    if not request.gpus.count and has_gpus == {True}:
+        return "its nodes have GPUs, and the job asks for none"
+    if is_selected(home, request) and not is_selected(partition, request):
+        return f"QOS {request.qos} selects another partition"
+    if leaves_gpus_idle(request, partition) and not (request.exclusive or leaves_gpus_idle(request, home)):
+        return "it gives whole nodes, whose other GPUs would stay idle"
+    limit, at_home = (each.default_time or each.max_time or UNLIMITED for each in (partition, home))
+    if request.time is None and limit < at_home and limit <= _SHORT_SECONDS:
+        return f"the job has no `time`, and would get only {short_time(limit)} there"
+    return None
+
+
+def _unchecked(job: Job, usual: Job) -> str | None:
+    is_known, was_known = ({gpu.is_known for gpu in cards_of(each)} == {True} for each in (job, usual))
+    if was_known and not is_known and (job.build or needed_precision(job.recipe, job.command) == "bf16"):
+        return "its GPUs are of no known model, so the torch build and the precision cannot be checked"
+    return None
+
+
+def _first(reasons: Iterable[str | None]) -> str | None:
+    return next(filter(None, reasons), None)
+
+
 def as_typed(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def _largest(plan: Plan) -> Job:
-    return max(plan.jobs, key=lambda job: (job.request.nodes * (job.request.gpus.count or 1), job.request.time or 0))
+    def size(request: Request) -> tuple[int, int]:
+        return request.nodes * (request.gpus.count or 1), request.time or 0
+
+    return max(plan.jobs, key=lambda job: size(request_of(job)))
 
 
 def _problems(plan: Plan) -> list[Finding]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hpcjobs.core.findings import Changes, Finding, Place, note
 from hpcjobs.lifecycle.estimates import Estimator
-from hpcjobs.lifecycle.placements import Option, Placements, as_typed, cards_of, script_in
+from hpcjobs.lifecycle.placements import Option, Placements, as_typed, cards_of, with_partition
 from hpcjobs.planning.inputs import Inputs
 from hpcjobs.render.script import render_script
 from hpcjobs.spec.steps import Step
@@ -43,14 +43,14 @@ def sooner_elsewhere(inputs: Inputs, step: Step, seconds: float) -> Sooner | Non
     if not placements.can_move or any(name in usual.directives for name in _WAITS_ANYWHERE):
         return None
     in_time = takewhile(lambda _: estimator.seconds_left, placements.options(beyond_named=True))
-    others = (each for each in in_time if not each.reason and not _is_reachable(each, placements))
+    others = (each for each in in_time if each.job and not _is_reachable(each, placements))
     if (first := next(others, None)) is None:
         return None
-    if any(estimator.estimate(script_in(usual, name)).wait == 0 for name in placements.homes):
+    if any(estimator.estimate(with_partition(render_script(usual), name)).wait == 0 for name in placements.homes):
         return None
     options = sorted(chain([first], others), key=placements.preference)
     for option in estimator.likely_first(options, estimator.queries_left):
-        if option.job and estimator.estimate(render_script(option.job)).wait == 0:
+        if estimator.estimate(option.script).wait == 0:
             return _described(option, placements)
     return None
 

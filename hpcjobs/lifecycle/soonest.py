@@ -5,9 +5,8 @@ from typing import NamedTuple
 from hpcjobs.checks.suggest import Fields
 from hpcjobs.core.findings import Changes, Finding, Place, Refusal, note, warning
 from hpcjobs.lifecycle.estimates import Estimate, Estimator
-from hpcjobs.lifecycle.placements import Option, Placements, script_in
+from hpcjobs.lifecycle.placements import Option, Placements, with_partition
 from hpcjobs.planning.inputs import Inputs
-from hpcjobs.render.script import render_script
 from hpcjobs.spec.load import load_profile
 
 MOST_QUERIES = 12
@@ -38,7 +37,11 @@ class Outcome(NamedTuple):
 def with_detected_profile(inputs: Inputs) -> tuple[Inputs, Finding]:
     from hpcjobs.detect.profile import detect_live
 
-    profile = load_profile(detect_live().tree)
+    try:
+        profile = load_profile(detect_live().tree)
+    except Refusal as refused:
+        message = f"no cluster profile is named, and none could be detected: {refused.findings[0].message}"
+        return inputs, warning("soonest", _PLACE, message, "run this on a login node, or name a profile")
     message = "no cluster profile is named, so one was detected for this run"
     told = note("soonest", _PLACE, message, "`hpcjobs init` saves one, which you can correct")
     return inputs._replace(cluster=profile.cluster, loaded=inputs.loaded._replace(profile=profile)), told
@@ -69,55 +72,51 @@ def _not_moved(placements: Placements) -> Finding:
     job = placements.usual
     what = f"step {job.step}" if job.step else "the job"
     why = "leaves `partition` to the site" if "partition" in job.request.left_to_site else "sweeps over `partition`"
-    return note(
-        "soonest", job.recipe.origins.place("sbatch.partition", "partition"), f"{what} {why}, so it is not moved", ""
-    )
+    place = job.recipe.origins.place("sbatch.partition", "partition")
+    return note("soonest", place, f"{what} {why}, so it is not moved", "")
 
 
 def _place_step(placements: Placements, estimator: Estimator, most: int) -> tuple[Fields, list[Ranked]]:
     options = list(placements.options())
-    passing = sorted((each for each in options if each.reason is None), key=placements.preference)
-    answers: dict[int, Estimate] = {}
-    for index, option in enumerate(estimator.likely_first(passing, most)):
-        assert option.job
-        answers[id(option)] = estimator.estimate(render_script(option.job), may_ask=index < most)
-    passing.sort(key=lambda option: answers[id(option)].rank)
-    fields, chosen = _chosen(placements, passing, [answers[id(each)] for each in passing], estimator)
-    ranking = []
-    for option in (*passing, *(each for each in options if each.reason)):
-        wait, reason, _ = answers.get(id(option), Estimate(None, option.reason))
-        names = [f"{gpu.name} {gpu.mig}" if gpu.mig and gpu.is_known else gpu.name for gpu in option.cards]
-        is_chosen, changes = any(option is each for each in chosen), placements.changes(option.fields)
-        step = placements.step.name or None
-        ranking.append(Ranked(step, option.partition, list(dict.fromkeys(names)), wait, is_chosen, reason, changes))
-    return fields, ranking
+    passing = estimator.likely_first(sorted((each for each in options if each.job), key=placements.preference), most)
+    ranked = [(each, estimator.estimate(each.script, may_ask=index < most)) for index, each in enumerate(passing)]
+    ranked.sort(key=lambda each: (each[1].rank, placements.preference(each[0])))
+    fields, chosen = _chosen(placements, ranked, estimator)
+    step, turned_down = (
+        placements.step.name or None,
+        [(each, Estimate(None, each.reason)) for each in options if each.reason],
+    )
+    return fields, [
+        Ranked(step, each.partition, _names(each), wait, each in chosen, reason, placements.changes(each.fields))
+        for each, (wait, reason, _) in ranked + turned_down
+    ]
+
+
+def _names(option: Option) -> list[str]:
+    return list(
+        dict.fromkeys(f"{gpu.name}_{gpu.mig}" if gpu.mig and gpu.is_known else gpu.name for gpu in option.cards)
+    )
 
 
 def _chosen(
-    placements: Placements, ranked: list[Option], answers: list[Estimate], estimator: Estimator
+    placements: Placements, ranked: list[tuple[Option, Estimate]], estimator: Estimator
 ) -> tuple[Fields, list[Option]]:
     """The best, with all that take the same script. Slurm tries a list of partitions in its order."""
-    if not ranked:
-        return {}, []
-    best, named = ranked[0], placements.named
-    if sorted(each.partition for each in ranked) == sorted(named) and not any("gpus" in each.fields for each in ranked):
-        return {}, ranked  # The user's own list leaves the choice to Slurm already.
+    options = [option for option, _ in ranked]
+    is_as_named = sorted(each.partition for each in options if "gpus" not in each.fields) == sorted(placements.named)
+    if not options or (placements.named and is_as_named and len(options) == len(placements.named)):
+        return {}, options  # The user's own list leaves the choice to Slurm already.
+    best = options[0]
 
     def is_alike(option: Option) -> bool:
-        assert option.job
-        assert best.job
-        return script_in(option.job, "") == script_in(best.job, "")
+        has_same_gpus = option.fields.get("gpus") == best.fields.get("gpus")
+        return has_same_gpus and with_partition(option.script, best.partition) == best.script
 
-    alike = [
-        option
-        for option, answer in zip(ranked, answers, strict=True)
-        if answer.wait is not None and option.fields.get("gpus") == best.fields.get("gpus") and is_alike(option)
-    ]
-    if len(alike) > 1 and best.job and "partition" in best.job.directives:
+    alike = [option for option, estimate in ranked if estimate.wait is not None and is_alike(option)]
+    if len(alike) > 1 and with_partition(best.script, "") != best.script:  # Or other options select the partition.
         together = placements.judged(",".join(each.partition for each in alike), best.fields)
-        job = None if together.reason else together.job
         # A site may refuse lists, so Slurm is asked once more.
-        if job and is_alike(together) and estimator.estimate(render_script(job)).wait is not None:
+        if together.job and is_alike(together) and estimator.estimate(together.script).wait is not None:
             return together.fields, alike
     return best.fields, [best]
 

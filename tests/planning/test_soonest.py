@@ -144,7 +144,7 @@ def test_a_free_partition_that_would_serve_the_job_badly_is_not_taken(slurm, loa
 def test_a_job_is_not_submitted_where_it_may_get_a_card_that_cannot_run_it(slurm, load):
     mixed = {"node_types": [{"gpus": card, "slurm_name": None} for card in ("k80:2", "p100:2")]}
     recipe = load(NO_K80, sites(("main", mixed)))
-    with pytest.raises(api.Refusal, match="(?s)may land on a K80.*--no-soonest"):
+    with pytest.raises(api.Refusal, match=r"(?s)may land on a K80.*--no-soonest"):
         api.submit(recipe, soonest=True)
     assert where(recipe, check=False) == where(recipe, soonest=False) == ("main", "gpu:1")
 
@@ -188,6 +188,26 @@ def test_steps_and_sweeps_are_each_placed_and_stored(slurm, load):
     assert [each.message for each in notes if each.rule == "soonest"] == [
         "step compare sweeps over `partition`, so it is not moved"
     ]
+
+
+def test_a_sweep_whose_points_need_different_partitions_stays_as_it_is(slurm, load):
+    for values in ("[0, 1]", "[p100, a100]"):
+        recipe = load(f"sweep: {{gpus: {values}}}")
+        assert api.dry_run(recipe, soonest=True) == api.render_all(recipe)
+
+
+def test_a_pack_is_placed_by_what_the_whole_of_it_asks_for(slurm, load):
+    slurm.waits = {"main": HOUR}
+    profile = sites(("main", with_gpus()), ("small", with_gpus("h100:2")), ("whole", with_gpus(whole_nodes=True)))
+    assert where(load("sweep: {env.A: {range: 8}}\npack: {parallel: 4}", profile)) == ("whole,main", "gpu:4")
+    assert {header["gres"] for header in slurm.asked} == {"gpu:4"}
+
+
+def test_without_a_profile_or_slurm_the_job_stays_as_it_is(slurm, load):
+    slurm.answers["scontrol"] = FileNotFoundError(2, "No such file or directory")
+    said = []
+    assert where(load("cluster: null"), notify=said.append) == (None, "gpu:1")
+    assert "none could be detected: cannot run scontrol" in said[0].message
 
 
 def many_partitions(slurm):
