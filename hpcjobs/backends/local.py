@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from hpcjobs.backends import Backend, Report
 from hpcjobs.backends.recording import mark_cancelled, not_cancelled, record_id, uninterrupted
-from hpcjobs.core.findings import Finding, Refusal, error
+from hpcjobs.core.findings import Finding, Refusal, error, warning
 from hpcjobs.runs.folder import USAGE, Run, Submission, read_record
 from hpcjobs.runs.packs import point_status
 from hpcjobs.runs.processes import processes_of
@@ -39,6 +39,9 @@ class LocalBackend(Backend):
             if job.request.nodes > 1:
                 message = f"the local backend has one node, and the job asks for {job.request.nodes}"
                 yield error("not-local", origins.place("nodes"), message, "add `--set nodes=1`")
+            if job.recipe.retry and "retry-unavailable" not in job.recipe.ignore:
+                message = "the local backend does not retry a job"
+                yield warning("retry-unavailable", origins.place("retry"), message, "after a fault, run `resume`")
             if job.container and job.container.runtime == "pyxis":
                 place = origins.place("container.runtime", "container")
                 message = "Pyxis is part of Slurm, so the local backend cannot use it"

@@ -105,7 +105,7 @@ def _unlisted_or_ended(
     files = read_status_files(task.folder)
     if task.job.pack:  # A point's files tell nothing of its pack.
         files = StatusFiles(task.job_id if task.job_logs[0].exists() else None, None, 0, None, was_cancelled=False)
-    if not job and accounted and accounted.state in ENDED and not (accounted.state in _MAY_BE_REQUEUED and doubt()):
+    if not job and accounted and accounted.state in ENDED and not (_may_return(task, accounted.state) and doubt()):
         job = accounted
     if job:
         code = files.exit_code if job.state != "COMPLETED" and files.exit_code else job.exit_code
@@ -115,7 +115,7 @@ def _unlisted_or_ended(
         return status._replace(state="COMPLETED")
     ending = ending_in_log(task.job_logs[-1], 0 if task.job.pack else task.log_offset) if files.job_id else None
     # Slurm may have requeued a job that it ended itself, and only the controller knows.
-    is_proved = files.exit_code not in (None, SIGNALLED) and ending not in _MAY_BE_REQUEUED
+    is_proved = files.exit_code not in (None, SIGNALLED) and not _may_return(task, ending)
     if not is_proved and (found := doubt()):
         return not_known(task, found, files.restarts)
     state = ending if ending in ENDED else "CANCELLED" if files.was_cancelled else files.exit_code and "FAILED"
@@ -123,6 +123,10 @@ def _unlisted_or_ended(
         return status._replace(state=state)
     left = "left no exit status" if files.job_id else "never started"
     return status._replace(reason=f"Slurm has forgotten the job, which {left}")
+
+
+def _may_return(task: Task, ending: str | None) -> bool:
+    return ending in _MAY_BE_REQUEUED or (task.job.retries and ending != "COMPLETED")
 
 
 def _remember_endings(stored: StoredRun, jobs: list[tuple[str | None, JobStatus]]) -> None:

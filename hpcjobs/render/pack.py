@@ -10,6 +10,7 @@ from hpcjobs.planning.packs import Packing
 from hpcjobs.render import supervision
 from hpcjobs.render.jinja import fill
 from hpcjobs.render.resources import known_cpus
+from hpcjobs.render.retry import retry_line
 from hpcjobs.shell.quoting import continued, literal
 from hpcjobs.slurm.values import format_array
 
@@ -21,6 +22,8 @@ def render_pack(script: Script, pack: Packing) -> str:
     step = ["srun --exact --nodes=1 --ntasks=1 --ntasks-per-node=1", '--cpus-per-task="$SLURM_CPUS_ON_NODE"']
     srun = [*step, '--mem="$_memory"', *gpus] if pack.in_slots else []
     slot = 'bash "$0" --work="$_work" "$@" </dev/null &>"$note.log"'
+    subfolder = f"/steps/{job.step}" if job.step else ""
+    retry = recipe.retry and retry_line(job, recipe.retry, "$_run", f"$_run{subfolder}/${{_points[0]}}")
     return fill(
         "pack",
         shape=shape,
@@ -32,7 +35,8 @@ def render_pack(script: Script, pack: Packing) -> str:
         gpus=job.request.gpus.count,
         is_own_memory="mem" in job.directives,
         file_name=file_name(recipe.name),
-        subfolder=f"/steps/{job.step}" if job.step else "",
+        subfolder=subfolder,
+        retry=textwrap.indent(retry or "", "  "),
         flags=" -l" if recipe.login_shell else "",
         limit=limit,
         limit_text=short_time(limit or 0),

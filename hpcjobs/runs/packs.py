@@ -51,30 +51,30 @@ def pack_arguments(run: Run, submission: Submission, queued: Queued) -> list[str
     return [f"--{name}={value}" for name, value in values.items()]
 
 
-class _Progress(NamedTuple):
+class Progress(NamedTuple):
     state: str  # Empty before the first start.
     number: int  # The exit status; while it runs, the pack's restart count.
     restarts: int
 
 
-def _progress(task: Task) -> _Progress:
+def progress_of(task: Task) -> Progress:
     try:
         text = task.pack_file.read_text(errors="replace")
     except OSError:
         text = ""
     lines = re.findall(r"(?m)^([A-Z_]+) (\d{1,9})\n", text)
     state, number = lines[-1] if lines else ("", 0)
-    return _Progress(state, int(number), max(sum(each == "RUNNING" for each, _ in lines) - 1, 0))
+    return Progress(state, int(number), max(sum(each == "RUNNING" for each, _ in lines) - 1, 0))
 
 
 def point_status(pack: JobStatus, kept: Endings) -> JobStatus:
     """`pack` has the point as its task, and the state of the Slurm job."""
     task = pack.task
-    own = _progress(task)
+    own = progress_of(task)
     if pack.is_over and own.state not in ENDED:
         with contextlib.suppress(OSError):
             os.listdir(task.folder)  # It makes NFS look again.
-        own = _progress(task)
+        own = progress_of(task)
     if own.state in ENDED:
         return JobStatus(task, _with_memory_named(task, own, kept), own.number, own.restarts)
     has_begun = own.state == "RUNNING"
@@ -93,7 +93,7 @@ def point_status(pack: JobStatus, kept: Endings) -> JobStatus:
     return waiting._replace(state="CANCELLED", reason=NEVER_STARTED)
 
 
-def _with_memory_named(task: Task, own: _Progress, kept: Endings) -> str:
+def _with_memory_named(task: Task, own: Progress, kept: Endings) -> str:
     """Slurm tells of a step's lack of memory only in the log, which is read once."""
     state, *figures = kept.get(task.id or "", [UNKNOWN])
     if own.state != "FAILED":
@@ -113,7 +113,7 @@ def packs_to_cancel(jobs: list[JobStatus]) -> set[str]:
     named = {job.task.id for job in jobs}
 
     def is_wanted(task: Task) -> bool:
-        return not (task.id in named or task.pack_cancel_mark.exists() or _progress(task).state in ENDED)
+        return not (task.id in named or task.pack_cancel_mark.exists() or progress_of(task).state in ENDED)
 
     packs = {job.task.job_id or "": job.task for job in jobs if job.task.job.pack}
     return {job_id for job_id, task in packs.items() if not any(map(is_wanted, task.pack_mates()))}
