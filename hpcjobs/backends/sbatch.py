@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from hpcjobs.planning.plan import Plan
 
 _SEARCH_SECONDS = 120
-_MOST_AWAITED_TASKS = 5000  # One argument holds 128 KiB at most.
 
 
 class SubmitRequest(NamedTuple):
@@ -136,7 +135,7 @@ def _request(
         indices = str(overrides.get("array") or format_array(queued.tasks))
         _, percent, own_throttle = str(job.directives["array"]).partition("%")
         overrides["array"] = throttled(indices + percent + own_throttle, waits.throttle)
-    conditions = [waits.dependency(_awaited_ids(run, submission.queued, waits.needs_success))]
+    conditions = [waits.dependency([each.id or "" for each in submission.queued])]
     if dependency := ",".join(filter(None, [*conditions, *(f"afterok:{each.id}" for each in trial)])):
         own = job.directives.get("dependency")
         overrides["dependency"] = f"{own},{dependency}" if own else dependency
@@ -151,18 +150,6 @@ def _request(
     scratch = run.path / "submitit" / str(queued.job)
     folders, arguments = (run.path, Path(run.record.submitted_from)), pack_arguments(run, submission, queued)
     return SubmitRequest(run.path / job.script, *folders, job.directives, overrides, scratch, arguments)
-
-
-def _awaited_ids(run: Run, queue: list[Queued], needed: list[int]) -> list[str]:
-    """An array counts as failed for good once Slurm has ended a task of it, even if a retry of that task succeeds."""
-    ids = [queued.id or "" for queued in queue]
-    arrays = [each for each in needed if queue[each].tasks and run.record.jobs[queue[each].job].retries]
-    if sum(slurm_jobs(run, queue[each]) for each in arrays) <= _MOST_AWAITED_TASKS:
-        for position in arrays:
-            queued = queue[position]
-            indices = range(slurm_jobs(run, queued)) if run.record.jobs[queued.job].pack else queued.indices
-            ids[position] = ":".join(f"{queued.id}_{index}" for index in indices)
-    return ids
 
 
 def _search(run: Run, submission: Submission, queued: Queued, problem: SlurmError) -> None:

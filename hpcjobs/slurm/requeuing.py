@@ -1,5 +1,6 @@
 """Putting a job back in the queue with a change, and asking beforehand whether it could ever start so."""
 
+import os
 import re
 
 from hpcjobs.core.units import divide_up, parse_memory
@@ -25,6 +26,13 @@ def allocated_memory(job_id: str) -> int | None:
 def memory_per_cpu_limit(partition: str) -> int | None:
     found = re.search(r"\bMaxMemPerCPU=(\d+)", call("scontrol", "--all", "show", "partition", partition).stdout)
     return int(found[1]) if found else None
+
+
+def dependencies() -> dict[str, list[str]]:
+    """For each of the user's jobs and arrays that wait, the conditions that must all be met."""
+    said = call("squeue", "-h", "--all", "-t", "PENDING", "-u", str(os.getuid()), "-o", "%F %E").stdout
+    rows = (line.partition(" ") for line in re.sub(r"\(\w+\)", "", said).splitlines())
+    return {job_id: conditions.split(",") for job_id, _, conditions in rows}
 
 
 def could_start(directives: Directives, change: Directives) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from hpcjobs.core.units import slurm_memory
 from hpcjobs.diagnosis import JobFacts, diagnose
 from hpcjobs.diagnosis.cures import blamed_nodes, cure_of
+from hpcjobs.lifecycle.retry.dependants import keep_waiting
 from hpcjobs.lifecycle.retry.job import NotRetried, OwnJob, in_one_line
 from hpcjobs.lifecycle.retry.member import Member
 from hpcjobs.runs.retries import all_used, in_words
@@ -63,6 +64,8 @@ def _retry(job: OwnJob, state: str, members: list[Member]) -> None:
                 mark.write_text("")
         is_for_memory = any(member.start.memory for member in retried)
         job.requeue(state, job.wanted_memory if is_for_memory else None, job.exclusion() if job.bad_nodes else None)
+        if state == "COMPLETING" and "_" in job.id:
+            keep_waiting(retried[0].task)
     except NotRetried as refusal:
         for member in retried:
             member.give_up(str(refusal))
