@@ -3,6 +3,7 @@
 The script is thus the batch process, as under sbatch: it gets the signals, and its exit status is the job's.
 """
 
+import hashlib
 import logging
 import os
 import shlex
@@ -16,7 +17,6 @@ from hpcjobs.slurm.client import Accepted, SlurmError, sbatch
 
 # submitit always asks for a signal, and its own would kill the job's steps 90 s early. This one does nothing.
 _HARMLESS_SIGNAL = "B:CONT@60"
-_SPARE_PICKLE = "call.pkl"
 
 
 def become_script(script: str, arguments: list[str]) -> None:
@@ -50,9 +50,12 @@ def _submit(request: SubmitRequest) -> Accepted:
     if "%" in str(request.scratch):
         fix = "set `runs_dir` in your config to another folder, or use `--backend sbatch`"
         raise refusal("bad-value", Place(str(request.run_dir)), "submitit takes a % in a path for a job id", fix)
+    call = (str(request.script), request.arguments)
+    # One script may be queued several times, with other points to pack.
+    spare = request.scratch / f"call-{hashlib.sha256(repr(call).encode()).hexdigest()[:16]}.pkl"
     logging.getLogger("submitit").setLevel(logging.CRITICAL)
     try:
-        executor = Executor(request.scratch, python=_python(request.scratch))
+        executor = Executor(request.scratch, python=_python(spare))
     except RuntimeError:
         raise SlurmError("cannot run srun: submitit does not find it") from None
     # submitit always names a number of nodes, so a job that leaves it to Slurm gets the widest range.
@@ -65,10 +68,9 @@ def _submit(request: SubmitRequest) -> Accepted:
         stderr_to_stdout=True,
         additional_parameters={_parameter(name): _escaped(value) for name, value in options.items()},
     )
-    call = (str(request.script), request.arguments)
     # submitit's script repeats the header.
     request.scratch.mkdir(request.script.stat().st_mode & 0o777 | 0o700, parents=True, exist_ok=True)
-    submitit.helpers.DelayedSubmission(become_script, *call).dump(request.scratch / _SPARE_PICKLE)
+    submitit.helpers.DelayedSubmission(become_script, *call).dump(spare)
     try:
         executor.submit(become_script, *call)
     except OSError:
@@ -77,14 +79,14 @@ def _submit(request: SubmitRequest) -> Accepted:
     return accepted[0]
 
 
-def _python(folder: Path) -> str:
+def _python(spare: Path) -> str:
     """The shell that starts submitit's Python.
 
     submitit names the job's pickle only once sbatch has answered. A job whose answer was lost finds none, and nor
     do the tasks of an array, so the job links a spare one under the name that it needs.
     """
     job_id = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_JOB_ID:+_$SLURM_ARRAY_TASK_ID}"
-    link = f'ln -s {_SPARE_PICKLE} {shlex.quote(str(folder))}/"{job_id}_submitted.pkl" 2>/dev/null'
+    link = f'ln -s {spare.name} {shlex.quote(str(spare.parent))}/"{job_id}_submitted.pkl" 2>/dev/null'
     return f"{link}; exec {shlex.quote(sys.executable)}"
 
 
