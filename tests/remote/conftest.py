@@ -7,19 +7,21 @@ import sys
 
 import pytest
 
-from tests.support import HPCJOBS, Project
+from tests.support import HPCJOBS, ROOT, Project
 
 _SSH = """\
 #!/bin/bash
 [[ $1 != -G ]] || {{ echo controlmaster false; exit; }}
 [[ $* != *-Ocheck* ]] || exit 255
 echo "$*" >>{calls}
-cd {home} && exec env -i HOME="$PWD" SHELL="$(<.shell)" PATH=/usr/bin:/bin setsid "$(<.shell)" -c "${{@: -1}}"
+cd {home} || exit
+exec ${{CUT_AT:+{relay} "$CUT_AT" "${{LATE-}}"}} \\
+  env -i HOME="$PWD" SHELL="$(<.shell)" PATH=/usr/bin:/bin setsid "$(<.shell)" -c "${{@: -1}}"
 """
 
 
 class Laptop(Project):
-    """`login` is the home folder at the other end of every alias."""
+    """`login` is the home folder at the other end of every alias. $CUT_AT and $LATE are for relay.py."""
 
     def __init__(self, folder, login, calls):
         super().__init__(folder)
@@ -29,6 +31,11 @@ class Laptop(Project):
     def logins(self):
         """The arguments of each ssh session so far."""
         return self._calls.read_text().splitlines() if self._calls.exists() else []
+
+    @property
+    def runs(self):
+        """Those on the login node that were handed to a backend."""
+        return sorted(path.parent.parent for path in self.login.glob(".hpcjobs/runs/*/submissions/1.json"))
 
     def hpcjobs(self, *arguments, **options):
         result = self.run(*HPCJOBS, *arguments, **options)
@@ -62,7 +69,8 @@ def laptop(project, tmp_path, sent_versions, monkeypatch):
     python = os.path.dirname(os.path.realpath(sys.executable))
     (login / ".bash_profile").write_text(f"PATH=$PATH:{shlex.quote(python)}\n")
     ssh.parent.mkdir()
-    ssh.write_text(_SSH.format(calls=shlex.quote(str(calls)), home=shlex.quote(str(login))))
+    relay = shlex.join([sys.executable, str(ROOT / "tests/remote/relay.py")])
+    ssh.write_text(_SSH.format(relay=relay, calls=shlex.quote(str(calls)), home=shlex.quote(str(login))))
     ssh.chmod(0o755)
     monkeypatch.setenv("PATH", f"{ssh.parent}:{os.environ['PATH']}")
     return Laptop(project.folder, login, calls)
