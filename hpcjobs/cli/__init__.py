@@ -15,8 +15,8 @@ from hpcjobs.core.locations import home
 from hpcjobs.remote.link import laptop
 
 _COMMANDS = """
-    init render submit check try shell status logs why report cancel resume clean import cluster free gpus recipes
-    schema completion
+    init render submit check try shell status logs why report cancel resume rerun clean import cluster free gpus
+    recipes schema completion
 """.split()
 _WITHOUT_A_CONNECTION = ("render", "check", "import", "gpus", "recipes", "schema")
 _UNDER_HOST = {
