@@ -1,4 +1,4 @@
-"""What git knows of a folder."""
+"""What git knows of a folder. For the copy of a laptop's project, that is what git knew on the laptop."""
 
 import os
 import subprocess
@@ -6,8 +6,10 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
 
+from hpcjobs.core.mirrors import Mirror, mirror_of
 
-def _git(folder: Path, *arguments: str) -> str | None:
+
+def ask_git(folder: Path, *arguments: str) -> str | None:
     try:
         result = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=folder, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
@@ -17,19 +19,30 @@ def _git(folder: Path, *arguments: str) -> str | None:
 
 def repository_of(folder: Path) -> Path | None:
     """Its top folder. A folder that the repository ignores is no part of it."""
-    top = _git(folder, "rev-parse", "--show-toplevel")
-    return Path(top.rstrip("\n")) if top and _git(folder, "check-ignore", "-q", ".") is None else None
+    if (mirror := mirror_of(folder)) and mirror.holds(folder):
+        return mirror.root
+    top = ask_git(folder, "rev-parse", "--show-toplevel")
+    return Path(top.rstrip("\n")) if top and ask_git(folder, "check-ignore", "-q", ".") is None else None
 
 
 def commit_of(top: Path, skipped: tuple[Path, ...]) -> tuple[str | None, bool | None]:
     """The commit, and whether the files differ from it."""
+    if mirror := _mirror_at(top):
+        record = mirror.record()
+        return record.get("commit"), record.get("dirty")
     but = [f":(exclude,literal){path.relative_to(top)}" for path in skipped if top in path.parents]
-    commit, changes = _git(top, "rev-parse", "--verify", "-q", "HEAD"), _git(top, "status", "--porcelain", "--", *but)
+    commit, changes = (
+        ask_git(top, "rev-parse", "--verify", "-q", "HEAD"),
+        ask_git(top, "status", "--porcelain", "--", *but),
+    )
     return commit and commit.strip(), None if changes is None else bool(changes)
 
 
 def code_files(top: Path) -> Iterator[Path]:
     """Tracked and new files as they are on disk. Git lists a submodule as one entry."""
+    if mirror := _mirror_at(top):
+        yield from (path for path, is_sent in mirror.contents() if is_sent)
+        return
     for path in (top / name for name in _listed(top, "--cached", "--others")):
         if path.is_dir() and not path.is_symlink():
             yield from code_files(path) if (path / ".git").exists() else ()
@@ -39,6 +52,9 @@ def code_files(top: Path) -> Iterator[Path]:
 
 def ignored_entries(top: Path, most: int) -> Iterator[Path]:
     """What the patterns match. A folder of more than `most` such entries and nothing else is given in their place."""
+    if mirror := _mirror_at(top):
+        yield from (path for path, is_sent in mirror.contents() if not is_sent)
+        return
     names = sorted(_listed(top, "--others", "--ignored", "--directory"))
     index = 0
     while index < len(names):
@@ -54,6 +70,11 @@ def ignored_entries(top: Path, most: int) -> Iterator[Path]:
             yield from ignored_entries(top / name, most)
 
 
+def _mirror_at(top: Path) -> Mirror | None:
+    mirror = mirror_of(top)
+    return mirror if mirror and mirror.root == top else None
+
+
 def _listed(top: Path, *options: str) -> list[str]:
-    names = _git(top, "ls-files", "-z", "--exclude-standard", *options) or ""
+    names = ask_git(top, "ls-files", "-z", "--exclude-standard", *options) or ""
     return list(filter(None, dict.fromkeys(names.split("\0"))))

@@ -1,0 +1,76 @@
+"""On a login node: the copies of laptops' projects, and what is known of each."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from hpcjobs.core.locations import home
+
+FORMAT = 1
+
+
+class Mirror(NamedTuple):
+    root: Path
+
+    @property
+    def notes(self) -> Path:
+        """hpcjobs' own files lie beside the copy, where no project has one of the same name."""
+        return self.root.with_name(f".{self.root.name}")
+
+    def record(self) -> dict[str, Any]:
+        """Without one, the files count as the user's own until the laptop sends the same."""
+        try:
+            return dict(json.loads((self.notes / "files.json").read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return {}
+
+    def holds(self, folder: Path) -> bool:
+        """Whether this folder within the copy is a part of the project."""
+        name = portable(str(folder.resolve().relative_to(self.root)))
+        return name == "." or name in self.record().get("files", {})
+
+    def contents(self) -> Iterator[tuple[Path, bool]]:
+        """Each file or link and whether it is the project's. A folder that is not the project's is one entry."""
+        sent, waiting = self.record().get("files", {}), [self.root]
+        while waiting:
+            for path in sorted(waiting.pop().iterdir()):
+                entry = sent.get(portable(str(path.relative_to(self.root))))
+                is_folder = stat.S_ISDIR(path.lstat().st_mode)
+                is_sent = entry is not None and stat.S_ISDIR(entry[0]) == is_folder
+                if is_sent and is_folder:
+                    waiting.append(path)
+                else:
+                    yield path, is_sent
+
+
+# The copy that this process has brought up to date, and the lock that keeps other commands from changing it.
+held: dict[Mirror, IO[bytes]] = {}
+
+
+def release() -> None:
+    """For a command that has its snapshot, or takes none."""
+    while held:
+        held.popitem()[1].close()
+
+
+def mirrors_folder() -> Path:
+    return (home() / "projects").resolve()
+
+
+def mirror_of(path: Path) -> Mirror | None:
+    """The copy that this is, or lies in."""
+    folder, path = mirrors_folder(), path.resolve()
+    mirror = Mirror(folder / path.relative_to(folder).parts[0]) if folder in path.parents else None
+    return mirror if mirror and os.path.isdir(mirror.notes) else None
+
+
+def portable(name: str) -> str:
+    """A file's name as text that stands for the same bytes on a machine with another locale."""
+    return os.fsencode(name).decode(errors="surrogateescape")
+
+
+def native(name: str) -> str:
+    return os.fsdecode(name.encode(errors="surrogateescape"))
