@@ -55,7 +55,9 @@ def _nearest_pack(job: Job, points: int, slots: int) -> Pack:
     options = _with_any_slots(points, slots)
     if same_size := next((each for each in options if _packed(job, each, points)), None):
         return same_size
-    most = max((each.parallel for each in options if _packed(job, Pack(each.parallel, each.parallel), points)), default=1)
+    most = max(
+        (each.parallel for each in options if _packed(job, Pack(each.parallel, each.parallel), points)), default=1
+    )
     too_many = bisect.bisect(range(most, points), False, key=lambda each: not _packed(job, Pack(each, most), points))
     return Pack(most + max(too_many - 1, 0), most)
 
