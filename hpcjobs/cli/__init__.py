@@ -89,7 +89,9 @@ def errors_told() -> Iterator[None]:
         yield
         return
     except Refusal as refused:
-        click.echo(refused, err=True)
+        from hpcjobs.cli.common import tell
+
+        tell(refused)
         for rules, remark in _UNDER_HOST.items() if laptop() else ():
             if any(finding.rule in rules for finding in refused.findings):
                 click.echo(f"note: this ran on the login node; {remark}", err=True)

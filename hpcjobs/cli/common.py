@@ -10,13 +10,18 @@ import click
 
 from hpcjobs.cli import completion
 from hpcjobs.core.columns import aligned
-from hpcjobs.core.findings import Finding
+from hpcjobs.core.findings import Finding, Refusal
+from hpcjobs.remote.link import laptop
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def tell(message: object) -> None:
     click.echo(message, err=True)
+    if laptop() and isinstance(message, Finding | Refusal):
+        from hpcjobs.remote.project import why_missing
+
+        report(why_missing(message.findings if isinstance(message, Refusal) else [message]))
 
 
 def print_json(data: object) -> None:

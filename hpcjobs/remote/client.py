@@ -86,8 +86,9 @@ class _Command:
         request |= {"has_project": route.needs != "nothing", "terminals": [os.isatty(each) for each in (0, 1, 2)]}
         self.channel.send("command", request)
         if route.needs != "nothing":
-            send_project = importlib.import_module("hpcjobs.remote.project").send_project
-            self.files = send_project(self.channel, Path.cwd(), with_files=route.needs == "files")
+            from hpcjobs.remote.project import send_project
+
+            self.files = send_project(self.channel, Path.cwd(), route.needs == "files", route.arguments)
         earlier = self.pending.left_behind()
         is_edited = earlier is not None and earlier["files"] != self.files
         if earlier and is_edited and earlier["is_known"]:  # The user knows of that run, and wants another.

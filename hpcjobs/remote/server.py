@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import importlib
 import os
 import queue
 import signal
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hpcjobs.core import mirrors
 from hpcjobs.core.locations import laptop_settings
 from hpcjobs.lifecycle.dispatch import witnesses
 from hpcjobs.remote import link
@@ -57,7 +57,9 @@ class Laptop(Channel):
         adopt_settings(self.request["settings"])
         folder = Path.home()
         if self.request["has_project"]:
-            folder = importlib.import_module("hpcjobs.remote.project").receive_project(self)
+            from hpcjobs.remote.project import receive_project
+
+            folder = receive_project(self)
         os.chdir(folder)
         os.environ["PWD"] = str(folder)
         _, earlier, piped = self.expect("run")
@@ -84,6 +86,7 @@ class Laptop(Channel):
 
     def following(self, run: str) -> None:
         """From here on the command only watches, so it ends with the connection, and leaves the jobs alone."""
+        mirrors.release()
         if run != self._followed:
             self._followed = run
             with contextlib.suppress(Disconnected):

@@ -15,6 +15,7 @@ from hpcjobs.spec.cluster import Cluster, read_cluster
 from hpcjobs.spec.config import Config, load_config
 from hpcjobs.spec.frameworks import with_framework_defaults
 from hpcjobs.spec.layers import normalised, override, with_bases
+from hpcjobs.spec.mirrored import with_snapshot_of_mirror
 from hpcjobs.spec.readers import Reading
 from hpcjobs.spec.recipe import Recipe, read_recipe
 from hpcjobs.spec.steps import Step, read_steps
@@ -74,6 +75,7 @@ def load_recipe(
         layers = [*(layer for node in lower if node and (layer := _defaults_layer(node, problems))), *layers]
     named = Mapping(Place(str(path), 1), {"name": Scalar(Place(str(path), 1), escape(path.stem))})
     tree = merge_all([named, merge_all(layers)]).without("extends", "cluster")
+    tree = with_snapshot_of_mirror(tree, environ)
     if not tree.entries.keys().isdisjoint(("sweep", "steps")):
         from hpcjobs.spec.sweep_sources import with_values_listed
 
