@@ -39,13 +39,14 @@ def read_nodes(output: str, user: User, reserved: Collection[str] = ()) -> Itera
         fields = dict(reversed(_FIELD.findall(line)))  # The first of each, since free text comes last.
         if fields.get("State", "").startswith("FUTURE"):
             continue
-        held = _number(fields, "CPUAlloc")
-        is_open = line[len("NodeName=") :].partition(" ")[0] not in reserved and _is_open(fields, user)
+        name, held = line.partition(" ")[0].removeprefix("NodeName="), _number(fields, "CPUAlloc")
+        is_open = name not in reserved and _is_open(fields, user)
         cpus = max((_number(fields, "CPUEfctv") or _number(fields, "CPUTot")) - held, 0) if is_open else 0
         gres, features = fields.get("Gres", ""), fields.get("AvailableFeatures", "")
         pools = _typed_pools(gres)
         if not all(pool.gpu.is_model for pool in pools):
-            pools = _named_pools(gres, features)
+            # Some sites give each node its own name as a feature, which would defeat the cache.
+            pools = _named_pools(gres, tuple(each for each in features.split(",") if each != name))
         used = fields.get("GresUsed", gres if held else "")
         gpus = tuple((pool, _unused(pool, used) if cpus else 0) for pool in pools)
         yield Node(tuple(fields.get("Partitions", "").split(",")), features, gpus, cpus, not held)
@@ -82,8 +83,8 @@ def _typed_pools(gres: str) -> tuple[Pool, ...]:
 
 
 @functools.cache
-def _named_pools(gres: str, features: str) -> tuple[Pool, ...]:
-    return pools_of(gpu_counts(gres), Counter(), features.split(","), None)
+def _named_pools(gres: str, features: tuple[str, ...]) -> tuple[Pool, ...]:
+    return pools_of(gpu_counts(gres), Counter(), list(features), None)
 
 
 @functools.cache

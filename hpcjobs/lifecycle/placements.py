@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from hpcjobs.checks.gpu import unknown_build
 from hpcjobs.checks.registry import check_plan
 from hpcjobs.checks.suggest import Fields, changes_of, with_fields
 from hpcjobs.core.findings import Changes, Finding, Refusal
 from hpcjobs.core.units import UNLIMITED, short_time
 from hpcjobs.detect.partitions import purpose_by_name
+from hpcjobs.hardware.builds import build_that_works
 from hpcjobs.hardware.catalogue import Gpu
 from hpcjobs.planning.gpus import GpuChooser, needed_precision
 from hpcjobs.planning.inputs import Inputs
@@ -21,6 +23,7 @@ from hpcjobs.planning.partition import is_offered, is_selected, leaves_gpus_idle
 from hpcjobs.planning.plan import Plan, make_plan
 from hpcjobs.planning.request import Request
 from hpcjobs.render.script import render_script
+from hpcjobs.runtime.precision import Card
 from hpcjobs.spec.cluster import Partition
 from hpcjobs.spec.layers import override
 from hpcjobs.spec.steps import Step
@@ -184,7 +187,19 @@ def _unchecked(job: Job, usual: Job) -> str | None:
     is_known, was_known = ({gpu.is_known for gpu in cards_of(each)} == {True} for each in (job, usual))
     if was_known and not is_known and (job.build or needed_precision(job.recipe, job.command) == "bf16"):
         return "its GPUs are of no known model, so the torch build and the precision cannot be checked"
+    if was_known and any(unknown_build(job)):
+        trusted = [gpu.card for gpu in cards_of(usual)]
+        if doubtful := [gpu.title for gpu in cards_of(job) if not any(_is_as_safe(gpu.card, each) for each in trusted)]:
+            return f"the torch build is not known, and not all can use a {doubtful[0]}; name it with `torch`"
     return None
+
+
+def _is_as_safe(card: Card, trusted: Card) -> bool:
+    """Of the same maker, and not so much older that torch has dropped it sooner."""
+    if not (card.capability and trusted.capability):
+        return bool(card.gfx and trusted.gfx)
+    newest, of_trusted = (build_that_works([each], None) for each in (card.capability, trusted.capability))
+    return card.capability >= trusted.capability or newest == of_trusted
 
 
 def _first(reasons: Iterable[str | None]) -> str | None:

@@ -127,6 +127,8 @@ def test_the_ranking_gives_a_reason_for_each_that_is_turned_down(slurm, load):
         (with_gpus(whole_nodes=True), "", "whole nodes"),
         (with_gpus(4), NO_K80, "no known model"),
         ({}, NO_K80, "no known model"),
+        (with_gpus("p100:2"), "container: a.sif", "not all can use a P100"),
+        (with_gpus("mi250x:8"), "modules: [pytorch]", "not all can use a MI250X"),
         (with_gpus(default_time="1h"), "time: null", "only 1h"),
         (with_gpus(state="down"), "", "down"),
         (with_gpus(max_memory_per_cpu="1G"), "cpus: 2\nmemory: 8G", "will raise the CPUs"),
@@ -147,6 +149,25 @@ def test_a_job_is_not_submitted_where_it_may_get_a_card_that_cannot_run_it(slurm
     with pytest.raises(api.Refusal, match=r"(?s)may land on a K80.*--no-soonest"):
         api.submit(recipe, soonest=True)
     assert where(recipe, check=False) == where(recipe, soonest=False) == ("main", "gpu:1")
+
+
+@pytest.mark.parametrize("card", ["t4", "h100"])
+def test_a_torch_that_cannot_be_read_may_move_to_a_current_card(slurm, load, card):
+    slurm.waits = {"main": HOUR}
+    profile = sites(("main", with_gpus()), ("other", with_gpus(f"{card}:2")))
+    assert where(load("modules: [pytorch]", profile))[0] == "other"
+
+
+def test_a_locked_environment_is_synced_before_its_torch_decides(slurm, load, project, monkeypatch):
+    def sync(*_):
+        project.write(".venv/lib/python3.11/site-packages/torch/version.py", "__version__ = '2.4.1'\ncuda = '12.1'")
+
+    monkeypatch.setattr("hpcjobs.lifecycle.sync.sync_environments", sync)
+    project.write("pyproject.toml", "")
+    recipe = load("uv: true")
+    assert ["k80", "p100"] in [each.gpus for each in api.rank_placements(recipe, sync=False).placements]
+    ranking = api.rank_placements(recipe).placements
+    assert [each.gpus for each in ranking if each.wait == 0] == [["a100"], ["p100"], ["t4"]]
 
 
 def test_features_keep_the_job_from_bad_cards_that_have_no_type(slurm, load):
