@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from hpcjobs.core import mirrors
-from hpcjobs.core.locations import laptop_settings
+from hpcjobs.core.files import write_atomically
+from hpcjobs.core.locations import home, laptop_settings
 from hpcjobs.lifecycle.dispatch import witnesses
 from hpcjobs.remote import link
 from hpcjobs.remote.channel import Channel, Disconnected, Message, signals_held
-from hpcjobs.remote.settings import adopt_settings
 from hpcjobs.remote.streams import laptops_streams
 from hpcjobs.runs.folder import Run
 
 _INCOMING, _OUTGOING = 7, 8  # As login.sh leaves them.
 _MOST_WAITING = 16
+_SECONDS_TO_NOTE = 120
 
 
 class Laptop(Channel):
@@ -54,7 +55,8 @@ class Laptop(Channel):
 
     def prepare(self) -> dict[str, Any] | None:
         """Takes in all that travels. Returns the note that the same command left when its connection broke."""
-        adopt_settings(self.request["settings"])
+        if self.request["settings"]:
+            laptop_settings.append(_stored(self.request["settings"]))
         folder = Path.home()
         if self.request["has_project"]:
             from hpcjobs.remote.project import receive_project
@@ -79,10 +81,15 @@ class Laptop(Channel):
 
     def before_queueing(self, run: Run, number: int) -> None:
         """Nothing is queued until the laptop has noted the run. From then on the command does without the laptop."""
-        if not self._is_submitting:
-            self._is_submitting = True
-            self.send("queueing", {"run": run.id, "dir": str(run.path), "number": number})
-            self.expect("noted")
+        if self._is_submitting:
+            return
+        self._is_submitting = True
+        mirrors.release()  # The run has its snapshot, and this process may outlive a laptop that went to sleep.
+        self.send("queueing", {"run": run.id, "dir": str(run.path), "number": number})
+        with contextlib.suppress(queue.Empty):
+            if self._waiting.get(timeout=_SECONDS_TO_NOTE):
+                return
+        raise Disconnected
 
     def following(self, run: str) -> None:
         """From here on the command only watches, so it ends with the connection, and leaves the jobs alone."""
@@ -112,6 +119,18 @@ class Laptop(Channel):
     def _hang_up(self, *_: object) -> None:
         if not self._is_submitting:
             raise Disconnected
+
+
+def _stored(settings: dict[str, tuple[str, int]]) -> Path:
+    """A folder's files never change, so commands with different settings can run at once."""
+    import hashlib
+
+    folder = home() / "settings" / hashlib.sha256(ascii(settings).encode()).hexdigest()[:12]
+    for name, (text, mode) in settings.items():
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / name, text.encode("latin-1"), mode)
+    return folder
 
 
 @contextlib.contextmanager

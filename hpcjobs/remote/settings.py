@@ -1,13 +1,12 @@
 """The laptop's config and profiles, which also hold on the login node."""
 
-import hashlib
 import json
 import os
 import re
 from pathlib import Path
 
-from hpcjobs.core.files import MAX_FILE_BYTES, write_atomically
-from hpcjobs.core.locations import home, laptop_settings
+from hpcjobs.core.files import MAX_FILE_BYTES
+from hpcjobs.core.locations import home
 from hpcjobs.remote.routing import Route
 from hpcjobs.spec.config import CONFIG, read_config
 from hpcjobs.spec.tree import Items, Mapping, Node, Null, Scalar
@@ -69,13 +68,3 @@ def _with_each_value_on_its_line(tree: Mapping) -> str:
 
     add(tree)
     return text
-
-
-def adopt_settings(settings: Settings) -> None:
-    """On the login node. A folder's files never change, so commands with different settings can run at once."""
-    folder = home() / "settings" / hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:12]
-    for name, (text, mode) in settings.items():
-        if not (folder / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / name, text.encode("latin-1"), mode)
-    laptop_settings.append(folder)

@@ -35,14 +35,13 @@ class Session:
         self.place = Place(f"--host {alias}")
         self.noise: list[bytes] = []  # What ssh and the login scripts printed.
         options = self._options()
-        # A login may come with instructions for its second factor. On a kept connection all is noise.
-        self.shows_errors = not host.multiplex or self._ask(*options, "-Ocheck").returncode != 0
+        self._is_ready = False
         with signals_held():  # ssh inherits this, so Ctrl-C reaches hpcjobs alone, which passes it on.
             pipe = subprocess.PIPE
             self.process = subprocess.Popen(
                 ["ssh", *options, "--", alias, "bash"], stdin=pipe, stdout=pipe, stderr=pipe
             )
-            self.listener = threading.Thread(target=self._listen, args=[self.process.stderr], daemon=True)
+            self.listener = threading.Thread(target=self._listen, args=[self.process.stderr, options], daemon=True)
             self.listener.start()
         assert self.process.stdin
         assert self.process.stdout
@@ -71,10 +70,12 @@ class Session:
         except FileNotFoundError:
             raise refusal("ssh", self.place, "ssh was not found", "install OpenSSH's client") from None
 
-    def _listen(self, errors: IO[bytes]) -> None:
+    def _listen(self, errors: IO[bytes], options: list[str]) -> None:
+        """A login may come with instructions for its second factor. Once a connection is kept, the rest is noise."""
+        is_own_login = not self.host.multiplex
         while chunk := os.read(errors.fileno(), 4096):
-            self.shows_errors |= b"mux_client" in chunk  # The kept connection was refused, and ssh logs in anew.
-            if self.shows_errors:
+            is_own_login |= b"mux_client" in chunk  # The kept connection was refused, and ssh logs in anew.
+            if not self._is_ready and (is_own_login or self._ask(*options, "-Ocheck").returncode):
                 with contextlib.suppress(OSError):
                     os.write(2, chunk)
             else:
@@ -95,7 +96,7 @@ class Session:
             word, _, rest = line.decode(errors="replace").removeprefix(mark).strip().partition(" ")
             said.setdefault(word, []).append(rest)
             if word == "ready":
-                self.shows_errors, self.noise = False, []
+                self._is_ready, self.noise = True, []
                 return
             if word == "send":
                 sys.stderr.write(f"sending hpcjobs to {self.alias}, once for this version\n")

@@ -58,8 +58,8 @@ def test_a_question_is_answered_from_here_and_other_commands_leave_the_input_alo
         ["sh", "-c", '"$@"; cat', "-", *HPCJOBS, "--host=far", "logs"], input=b"!", stdout=subprocess.PIPE
     )
     assert logs.stdout == b"caf\xc3\xa9 \xff\r\n!"
-    assert "no answer came" in laptop.there("clean").err
-    assert "removed 1 run" in laptop.there("clean", stdin="y\n").ok().out
+    assert "no answer came" in laptop.there("clean", "job").err
+    assert "removed 1 run" in laptop.there("clean", "job", stdin="y\n").ok().out
     assert laptop.runs == []
 
 

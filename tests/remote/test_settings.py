@@ -67,6 +67,7 @@ def test_a_script_is_the_same_here_and_there_and_another_hosts_settings_stay_her
     laptop.write(laptop.home / "clusters/lab.yaml", LAB_PROFILE + "defaults: {qos: short, modules: [x]}\n")
     keys = 'qos: null, env: {A: \'a: "é"\', B: 007}, modules: [y, z/1], setup: "a\\nb", account'
     laptop.configure(TWO_HOSTS.replace("account", keys))
+    laptop.write("job.yaml", "snapshot: true\nrun: echo hello")
     script = laptop.hpcjobs("render", "job.yaml").ok().out
     assert "qos" not in header_of(script)
     assert laptop.hpcjobs("submit", "job.yaml", "--dry-run").ok().out == script
