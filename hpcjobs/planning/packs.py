@@ -5,15 +5,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from hpcjobs.core.findings import Changes, Refusal, error
-from hpcjobs.core.units import UNLIMITED
+from hpcjobs.core.units import UNLIMITED, divide_up
 from hpcjobs.planning.command import Command
 from hpcjobs.planning.limits import Share
-from hpcjobs.planning.partition import Choice, fit
+from hpcjobs.planning.partition import Choice, Placement, fit
 from hpcjobs.planning.request import Request
 from hpcjobs.shell.commands import launcher_in
 from hpcjobs.slurm.options import Directives, option_values
 from hpcjobs.slurm.packs import PackShape
-from hpcjobs.spec.cluster import Cluster
+from hpcjobs.spec.cluster import Cluster, Partition
 from hpcjobs.spec.recipe import Pack, Recipe
 
 if TYPE_CHECKING:
@@ -48,11 +48,11 @@ def _grace_of(recipe: Recipe) -> int:
     return max(min((recipe.time or UNLIMITED) // 10, _USUAL_KILL_WAIT), _LEAST_GRACE)
 
 
-def _shape(recipe: Recipe, point: Directives) -> PackShape:
+def _shape(recipe: Recipe) -> PackShape:
     pack = recipe.pack or Pack()
     has_limit = recipe.time is not None and recipe.time < UNLIMITED
     seconds = (recipe.time or 0) + _grace_of(recipe) if has_limit else None
-    return PackShape(pack.points or pack.parallel, pack.parallel, seconds, point)
+    return PackShape(pack.points or pack.parallel, pack.parallel, seconds, {})
 
 
 def _pack_request(request: Request, shape: PackShape) -> Request:
@@ -65,13 +65,10 @@ def _pack_request(request: Request, shape: PackShape) -> Request:
 
 def place_pack(recipe: Recipe, request: Request, cluster: Cluster, choose: Callable[[Request], Choice]) -> Choice:
     """The whole pack's place and violations, with one point's share."""
-    shape = _shape(recipe, {})
+    shape = _shape(recipe)
     choice, slots = choose(_pack_request(request, shape)), shape.parallel
-    partition, share = cluster.partitions.get(choice.chosen.partition or ""), choice.chosen.share
-    may_ask = request.memory_per_cpu is None and "mem" not in (*request.left_to_site, *cluster.forbid)
-    if slots > 1 and may_ask and share.memory is None and partition and partition.default_memory_per_node:
-        # Or all slots together would get the memory of one job.
-        choice = choose(_pack_request(replace(request, memory=partition.default_memory_per_node), shape))
+    if slots > 1 and (as_alone := _as_given_alone(request, choice.chosen, cluster, slots)) != request:
+        choice = choose(_pack_request(as_alone, shape))
     cpus, memory, held_cpus, held_memory = choice.chosen.share
     each = Share(
         cpus and cpus // slots, memory and memory // slots, held_cpus // slots, held_memory and held_memory // slots
@@ -79,13 +76,34 @@ def place_pack(recipe: Recipe, request: Request, cluster: Cluster, choose: Calla
     return choice._replace(chosen=choice.chosen._replace(share=each))
 
 
+def _as_given_alone(request: Request, placement: Placement, cluster: Cluster, slots: int) -> Request:
+    """A job gets whole cores, and the site's memory for a job, without asking. For each slot they must be asked for."""
+    partition, share = cluster.partitions.get(placement.partition or "", Partition()), placement.share
+    may_ask = request.memory_per_cpu is None and "mem" not in (*request.left_to_site, *cluster.forbid)
+    if may_ask and share.memory is None and partition.default_memory_per_node:
+        request = replace(request, memory=partition.default_memory_per_node)
+    threads = max((nodes.threads_per_core for nodes in placement.ask.node_types), default=1)
+    cpus = share.held_cpus // slots
+    if cpus % threads and not (request.one_thread_per_core or request.exclusive):
+        request = replace(request, cpus=divide_up(cpus, threads * request.tasks) * threads * request.tasks)
+    return request
+
+
+def _with_own_cores(job: "Job", slots: int) -> Directives:
+    """A step takes whole cores. If a core's threads were counted for two slots, one of them would never start."""
+    is_odd = (job.choice.chosen.share.cpus or job.request.tasks) % 2
+    is_settled = job.directives.keys() & {"exclusive", "hint", "threads-per-core"} or "ntasks-per-core" in job.cluster.forbid
+    return job.directives | {"ntasks-per-core": "1"} if slots > 1 and is_odd and not is_settled else job.directives
+
+
 def plan_pack(job: "Job") -> Packing:
     """`job` is one point, in the pack's place."""
     request, name = job.request, job.choice.chosen.partition
-    shape = _shape(job.recipe, job.directives)
+    shape = _shape(job.recipe)
     _refuse_what_cannot_be_packed(job, shape)
     is_too_small_alone = name is not None and bool(fit(request, name, job.cluster).violations)
-    shape = shape._replace(may_shrink=not (request.exclusive or is_too_small_alone))
+    may_shrink = not (request.exclusive or is_too_small_alone)
+    shape = shape._replace(point=_with_own_cores(job, shape.parallel), may_shrink=may_shrink)
     is_pyxis = job.container is not None and job.container.runtime == "pyxis"
     needs_srun = is_pyxis or request.tasks > 1 or bool(job.recipe.srun) or _needs_the_whole_job(job)
     recipe = job.recipe

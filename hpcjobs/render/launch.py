@@ -14,7 +14,7 @@ from hpcjobs.render import containers, supervision
 from hpcjobs.render.jinja import fill
 from hpcjobs.render.launchers import makes_ray_token, rank_launcher, ray_cluster
 from hpcjobs.render.node_files import signal_forwarding
-from hpcjobs.render.resources import cpus_per_task, is_multi_node, known_cpus
+from hpcjobs.render.resources import SLOT_MEMORY, cpus_per_task, is_multi_node, known_cpus
 from hpcjobs.render.software import with_conda_ready
 from hpcjobs.render.supervision import stop_signal
 from hpcjobs.shell.quoting import (
@@ -174,9 +174,10 @@ def _srun_options(job: Job, tasks: int, own: Options | None = None, takes_share:
         "cpus-per-task": cpus_per_task(job, tasks),
         "kill-on-bad-exit": "1",
     }
-    if job.pack and job.pack.shape.parallel > 1 and takes_share:
+    has_share = takes_share and job.pack is not None and job.pack.shape.parallel > 1
+    if job.pack and has_share:
         gpus = {name: literal(value) for name, value in job.pack.shape.gpu_options.items()}
-        options |= {"ntasks-per-node": str(tasks), "exact": True, "mem": '"$HPCJOBS_SLOT_MEMORY"', **gpus}
+        options |= {"ntasks-per-node": str(tasks), "exact": True, **gpus}
     if job.launch.launcher == "ray" and own is not None:
         # The workers get time to end by themselves. If srun ended them, their status would hide the driver's.
         options |= {"kill-on-bad-exit": "0", "wait": "30"}
@@ -186,6 +187,7 @@ def _srun_options(job: Job, tasks: int, own: Options | None = None, takes_share:
             options["cpus-per-task"] = False
     return [
         "srun",
+        *([SLOT_MEMORY] if has_share else []),
         *(f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items() if value),
     ]
 

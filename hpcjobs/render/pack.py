@@ -9,7 +9,7 @@ from hpcjobs.planning.header import warning_seconds
 from hpcjobs.planning.packs import Packing
 from hpcjobs.render import supervision
 from hpcjobs.render.jinja import fill
-from hpcjobs.render.resources import known_cpus
+from hpcjobs.render.resources import SLOT_MEMORY, known_cpus
 from hpcjobs.render.retry import retry_line
 from hpcjobs.shell.quoting import continued, literal
 from hpcjobs.slurm.values import format_array
@@ -20,7 +20,7 @@ def render_pack(script: Script, pack: Packing) -> str:
     recipe, limit = job.recipe, job.recipe.time if shape.round_seconds else None
     gpus = [f"--{name}={literal(value)}" for name, value in shape.gpu_options.items()]
     step = ["srun --exact --nodes=1 --ntasks=1 --ntasks-per-node=1", '--cpus-per-task="$SLURM_CPUS_ON_NODE"']
-    srun = [*step, '--mem="$_memory"', *gpus] if pack.in_slots else []
+    srun = [*step, SLOT_MEMORY, *gpus] if pack.in_slots else []
     slot = 'bash "$0" --work="$_work" "$@" </dev/null &>"$note.log"'
     subfolder = f"/steps/{job.step}" if job.step else ""
     retry = recipe.retry and retry_line(job, recipe.retry, "$_run", f"$_run{subfolder}/${{_points[0]}}")
@@ -33,7 +33,6 @@ def render_pack(script: Script, pack: Packing) -> str:
         start_slot=textwrap.indent(continued(["HPCJOBS_SLOT=$_slot", *srun], [slot], margin=4), "    "),
         cpus=known_cpus(job),
         gpus=job.request.gpus.count,
-        is_own_memory="mem" in job.directives,
         file_name=file_name(recipe.name),
         subfolder=subfolder,
         retry=textwrap.indent(retry or "", "  "),

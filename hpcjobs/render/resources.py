@@ -2,6 +2,8 @@
 
 from hpcjobs.planning.job import Job
 
+SLOT_MEMORY = '"$HPCJOBS_SLOT_MEMORY"'  # The option of srun for one point's part of a pack's memory.
+
 
 def is_multi_node(job: Job) -> bool:
     may_grow = job.request.may_spread or job.directives.get("nodes", "1") != "1"

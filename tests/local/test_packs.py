@@ -1,0 +1,106 @@
+"""A pack's points on the local backend, and in a script that runs alone."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from tests.support import until
+
+
+def states(project, run):
+    return [(job["state"], job["exit_code"]) for job in project.status(run)["jobs"]]
+
+
+def is_alive(pid_file):
+    try:
+        return ") Z" not in Path(f"/proc/{pid_file.read_text().strip()}/stat").read_text()
+    except FileNotFoundError:
+        return False
+
+
+def test_a_free_slot_takes_the_next_point_with_its_own_gpus_and_port(project):
+    recipe = """
+        gpus: 2
+        launcher: node
+        time: 1m
+        sweep: {env.I: {range: 6}}
+        pack: {parallel: 2}
+        setup: echo "setup $I"; cd "$HPCJOBS_RUN_DIR"; test -z "${LEAK-}"; export LEAK=1
+        teardown: echo "teardown $HPCJOBS_EXIT_STATUS"
+        run: |
+          echo "$HPCJOBS_SLOT $CUDA_VISIBLE_DEVICES $((MASTER_PORT % 2))" >seen
+          [ $I != 0 ] || until [ -e ../5/seen ]; do sleep 0.1; done
+    """
+    folder = project.complete(recipe, env={"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b,GPU-c,GPU-d"}).ok().folder
+    first, *others = [(folder / f"{point}/seen").read_text() for point in range(6)]
+    assert len(set(others)) == 1
+    assert {first, others[0]} == {"0 GPU-a,GPU-b 0\n", "1 GPU-c,GPU-d 1\n"}
+    assert (folder / "3/job.log").read_text() == "setup 3\nteardown 0\n"
+
+
+def test_a_pack_that_needs_more_gpus_than_the_machine_has_is_refused(project):
+    project.write("job.yaml", "gpus: 1\nrun: ls\nsweep: {env.I: {range: 4}}\npack: {parallel: 4}")
+    refused = project.hpcjobs("submit", "job.yaml", "--backend", "local", env={"CUDA_VISIBLE_DEVICES": "0,1"})
+    assert (refused.status, "--set pack.parallel=2" in refused.err) == (1, True)
+
+
+def test_each_point_ends_by_itself_and_leaves_no_process(project):
+    project.write(
+        "point.sh",
+        """
+        cd "$HPCJOBS_RUN_DIR"
+        case $I in
+          0) trap '' TERM; echo $$ >pid; while :; do sleep 0.2; done ;;
+          1) trap 'sleep 0.2; echo saved; exit' TERM; echo $$ >pid; while :; do sleep 0.2; done ;;
+          2) setsid sh -c 'echo $$ >pid; exec sleep 600' & until [ -s pid ]; do sleep 0.1; done ;;
+          3) exit 7 ;;
+          4) kill -KILL $$ ;;
+        esac
+        """,
+    )
+    ended = project.complete("time: 3s\nrun: bash point.sh\nsweep: {env.I: {range: 6}}\npack: {parallel: 3}")
+    late, done = ("TIMEOUT", 143), ("COMPLETED", 0)
+    assert states(project, ended.run) == [late, late, done, ("FAILED", 7), ("FAILED", 137), done]
+    assert "saved" in (ended.folder / "1/job.log").read_text()
+    assert not any(is_alive(ended.folder / f"{point}/pid") for point in range(3))
+    assert "time limit" in project.hpcjobs("why", project.status(ended.run)["jobs"][0]["id"]).out
+
+
+def test_a_cancelled_point_ends_alone_and_is_not_taken_back_once_it_is_resumed(project):
+    recipe = """
+        sweep: {env.I: {range: 4}}
+        pack: 4
+        run: echo $I >>ran; [ $I -gt 1 ] || until [ -e go ]; do sleep 0.1; done
+    """
+    run = project.submit(recipe, "--backend", "local")["run"]
+    jobs = project.await_state(run, "RUNNING")["jobs"]
+    assert [(job["state"], job["reason"]) for job in jobs[:2]] == [("RUNNING", None), ("PENDING", "WaitingInPack")]
+    project.hpcjobs("cancel", jobs[0]["id"], jobs[2]["id"]).ok()
+    project.hpcjobs("resume", jobs[2]["id"]).ok()
+    until(lambda: states(project, run)[2] == ("COMPLETED", 0))
+    project.write("go", "")
+    project.await_state(run, "CANCELLED")
+    assert states(project, run) == [("CANCELLED", 143), *[("COMPLETED", 0)] * 3]
+    assert sorted((project.folder / "ran").read_text().split()) == ["0", "1", "2", "3"]
+
+
+def test_a_script_that_is_started_again_runs_only_what_is_unfinished(project):
+    recipe = """
+        time: 1m
+        launcher: none
+        sweep: {env.I: {range: 7}}
+        pack: 4
+        run: echo "$I:${SLURM_RESTART_COUNT-}" >>ran; [ $I != 0 ]; [ $I != 2 ] || [ -e go ] || sleep 600
+    """
+    project.write("job.sh", project.render(recipe))
+    project.write("bin/srun", '#!/bin/bash\nwhile [[ $1 == --* ]]; do shift; done; exec "$@"', 0o755)
+    project.write("bin/squeue", "#!/bin/sh\n", 0o755)
+    ran, path = project.folder / "ran", f"{project.folder}/bin:{os.environ['PATH']}"
+    variables = {"PATH": path, "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "0"}
+    with subprocess.Popen(project.command("bash", "job.sh", env=variables)) as pack:
+        until(lambda: ran.exists() and "2:" in ran.read_text())
+        pack.terminate()
+    project.write("go", "")
+    again = project.run("bash", "job.sh", env={**variables, "SLURM_RESTART_COUNT": "5"})
+    assert (pack.returncode, again.status, ran.read_text().split()) == (1, 1, ["0:", "1:", "2:", "2:1", "3:"])
+    assert (project.folder / "job-7/3/pack.1").read_text() == "RUNNING 5\nCOMPLETED 0\n"
