@@ -34,6 +34,7 @@ def no_time(job: Job, wording: Wording) -> Iterator[Finding]:
         partition = job.cluster.partitions.get(job.choice.chosen.partition or "")
         default = f" of {short_time(partition.default_time)}" if partition and partition.default_time else ""
         message = f"no {wording.key('time')} is given, so the site's default{default} applies"
+        message += " to each whole pack, and a point has no limit of its own" if job.pack else ""
         fix = f"add a limit, such as {wording.setting('time', '2h')}"
         yield warning("no-time", job.recipe.origins.file, message, fix)
 

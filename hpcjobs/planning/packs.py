@@ -92,7 +92,9 @@ def _as_given_alone(request: Request, placement: Placement, cluster: Cluster, sl
 def _with_own_cores(job: "Job", slots: int) -> Directives:
     """A step takes whole cores. If a core's threads were counted for two slots, one of them would never start."""
     is_odd = (job.choice.chosen.share.cpus or job.request.tasks) % 2
-    is_settled = job.directives.keys() & {"exclusive", "hint", "threads-per-core"} or "ntasks-per-core" in job.cluster.forbid
+    is_settled = (
+        job.directives.keys() & {"exclusive", "hint", "threads-per-core"} or "ntasks-per-core" in job.cluster.forbid
+    )
     return job.directives | {"ntasks-per-core": "1"} if slots > 1 and is_odd and not is_settled else job.directives
 
 
