@@ -126,9 +126,19 @@ def allow_tf32() -> None:
         torch.set_float32_matmul_precision("high")
 
 
-def fused_sgd(device: torch.device) -> dict[str, Any]:
-    """The SGD option that updates all weights in one kernel, and needs no wait for the loss scaler's verdict."""
-    return {"fused": True} if device.type == "cuda" and VERSION >= (2, 3) else {}
+def batched_sgd(device: torch.device) -> dict[str, Any]:
+    """The SGD option that updates all weights at once. The fused kernel needs no wait for the loss scaler's verdict."""
+    if device.type == "cuda" and VERSION >= (2, 3):
+        return {"fused": True}
+    return {"foreach": True} if VERSION >= (2, 1) else {}
+
+
+def for_each(method: str, tensors: list[torch.Tensor], *arguments: Any, **options: Any) -> Any:
+    """Call a method of each tensor, as one operator where torch has it. A list holds an argument for each tensor."""
+    if VERSION >= (2, 1):
+        return getattr(torch, f"_foreach_{method}")(tensors, *arguments, **options)
+    columns = [each if isinstance(each, (list, tuple)) else [each] * len(tensors) for each in arguments]
+    return [getattr(tensor, method)(*own, **options) for tensor, *own in zip(tensors, *columns)]
 
 
 def why_not_compile(device: torch.device) -> str | None:

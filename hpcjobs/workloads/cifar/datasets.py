@@ -27,6 +27,9 @@ class Images(Protocol):
     @property
     def labels(self) -> torch.Tensor: ...
 
+    @property
+    def side(self) -> int: ...
+
     def take(self, indices: torch.Tensor) -> torch.Tensor:
         """These images, on the labels' device."""
 
@@ -37,6 +40,10 @@ class Images(Protocol):
 class Split(NamedTuple):
     images: torch.Tensor  # uint8: image, row, column, channel.
     labels: torch.Tensor
+
+    @property
+    def side(self) -> int:
+        return self.images.shape[1]
 
     def take(self, indices: torch.Tensor) -> torch.Tensor:
         return self.images.index_select(0, indices)
@@ -51,7 +58,6 @@ class Dataset(NamedTuple):
     test: Images
     fingerprint: str  # Of the content, so a resumed run may find the same data in another place or layout.
     classes: tuple[str, ...] = CLASS_NAMES
-    side: int = SIDE
 
 
 def read_cifar(layout: Layout) -> Dataset:

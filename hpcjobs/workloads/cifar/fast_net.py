@@ -8,23 +8,26 @@ from torch.nn import functional as F
 
 from hpcjobs.runtime import compat
 
+from .presets import Preset
+
 _PATCH = 2
 _WHITE_CHANNELS = 2 * 3 * _PATCH * _PATCH  # Each direction and its negative, so the activation loses nothing.
 
 
-def fast_net(widths: tuple[int, ...], classes: int, sample: torch.Tensor) -> nn.Sequential:
+def fast_net(preset: Preset, classes: int, sample: torch.Tensor) -> nn.Sequential:
     """`sample` holds training images, from which the first layer takes its statistics."""
-    layers: list[nn.Module] = [Whitening(sample)]
+    widths, momentum = preset.widths, preset.norm_momentum
+    layers: list[nn.Module] = [Whitening(sample, bias=preset.whitening_bias_until > 0)]
     for inputs, width in zip((_WHITE_CHANNELS, *widths), widths):
-        layers += [_halving_layer(inputs, width), _plain_layer(width)]
+        layers += [_halving_layer(inputs, width, momentum), _plain_layer(width, momentum)]
     return nn.Sequential(*layers, Head(widths[-1], classes))
 
 
 class Whitening(nn.Conv2d):
     """Frozen filters that decorrelate the pixels of each patch."""
 
-    def __init__(self, sample: torch.Tensor) -> None:
-        super().__init__(3, _WHITE_CHANNELS, _PATCH, bias=False)
+    def __init__(self, sample: torch.Tensor, bias: bool = False) -> None:
+        super().__init__(3, _WHITE_CHANNELS, _PATCH, bias=bias)
         patches = F.unfold(sample, _PATCH, stride=_PATCH).transpose(1, 2).flatten(0, 1).double()
         variances, directions = compat.eigh(patches.t() @ patches / len(patches))
         filters = (directions / (variances + 5e-4).sqrt()).t().reshape(-1, 3, _PATCH, _PATCH)
@@ -52,13 +55,13 @@ class Head(nn.Module):
         return logits / 9  # Small logits keep the high learning rate stable.
 
 
-def _halving_layer(inputs: int, width: int) -> nn.Module:
+def _halving_layer(inputs: int, width: int, momentum: float) -> nn.Module:
     convolution = _convolution(inputs, width, padding=0)
-    return nn.Sequential(PadForPooling(), convolution, nn.MaxPool2d(2), _norm(width), nn.GELU())
+    return nn.Sequential(PadForPooling(), convolution, nn.MaxPool2d(2), _norm(width, momentum), nn.GELU())
 
 
-def _plain_layer(width: int) -> nn.Module:
-    return nn.Sequential(_convolution(width, width, padding=1), _norm(width), nn.GELU())
+def _plain_layer(width: int, momentum: float) -> nn.Module:
+    return nn.Sequential(_convolution(width, width, padding=1), _norm(width, momentum), nn.GELU())
 
 
 def _convolution(inputs: int, outputs: int, padding: int) -> nn.Module:
@@ -68,7 +71,7 @@ def _convolution(inputs: int, outputs: int, padding: int) -> nn.Module:
     return layer
 
 
-def _norm(channels: int) -> nn.Module:
-    layer = nn.BatchNorm2d(channels, momentum=0.2)
+def _norm(channels: int, momentum: float) -> nn.Module:
+    layer = nn.BatchNorm2d(channels, momentum=momentum)
     layer.weight.requires_grad = False  # The next convolution can learn any scale.
     return layer

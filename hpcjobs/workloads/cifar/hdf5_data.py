@@ -20,10 +20,11 @@ class Streamed:
 
     def __init__(self, stored: StoredSplit) -> None:
         self.labels = torch.tensor(stored.labels)
+        self.side = stored.side
         self._stored = stored
 
     def take(self, indices: torch.Tensor) -> torch.Tensor:
-        return _as_tensor(self._stored.read_each(indices.tolist()), self._stored.side)
+        return _as_tensor(self._stored.read_each(indices.tolist()), self.side)
 
     def to(self, device: torch.device) -> Streamed:
         return self
@@ -34,7 +35,7 @@ def read_hdf5(path: Path, stream: bool) -> Dataset:
     if file.train.side < SIDE:
         raise failure(f"{path} has images of {file.train.side} pixels a side", f"convert with `--size {SIDE}` or more")
     splits: list[Images] = [Streamed(each) if stream else _preloaded(each) for each in (file.train, file.test)]
-    return Dataset(file.name, splits[0], splits[1], file.fingerprint, file.classes, file.train.side)
+    return Dataset(file.name, splits[0], splits[1], file.fingerprint, file.classes)
 
 
 def _preloaded(stored: StoredSplit) -> Split:

@@ -67,9 +67,9 @@ class Loop:
                 return False
         return True
 
-    def measure(self) -> Accuracy:
+    def measure(self, views: int = 2) -> Accuracy:
         """Evaluate now, and note it at the curve's last point."""
-        accuracy = evaluate(self._learner, self._test, self._group)
+        accuracy = evaluate(self._learner, self._test, self._group, views)
         self.history[-1]["accuracy"] = accuracy.plain
         return accuracy
 

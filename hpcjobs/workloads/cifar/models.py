@@ -22,8 +22,8 @@ def build_model(options: Options, data: Dataset) -> nn.Module:
     torch.manual_seed(options.seed)
     if options.model == "resnet18":
         return _resnet18(len(data.classes))
-    count = min(len(data.train.labels), max(1, _WHITENING_PIXELS // data.side**2))
-    return fast_net(PRESETS[options.preset].widths, len(data.classes), normalise(data.train.take(torch.arange(count))))
+    count = min(len(data.train.labels), max(1, _WHITENING_PIXELS // data.train.side**2))
+    return fast_net(PRESETS[options.preset], len(data.classes), normalise(data.train.take(torch.arange(count))))
 
 
 def layers_of(model: nn.Module) -> list[nn.Module]:

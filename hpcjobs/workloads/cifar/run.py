@@ -24,6 +24,7 @@ from .log import log
 from .loop import Loop
 from .models import build_model
 from .options import SYNTHETIC, Options
+from .presets import PRESETS
 from .sources import load_data
 from .tuning import tune_for
 
@@ -88,7 +89,7 @@ def _train_and_evaluate(job: Job, group: Group, options: Options) -> None:
             prepare_folder(job.folder)
     if not loop.run():
         return
-    accuracy = loop.measure()
+    accuracy = loop.measure(PRESETS[options.preset].test_views)
     (cpu_seconds,) = group.sum([loop.cpu_seconds])
     with group.failing_together():
         if job.rank == 0:
@@ -145,12 +146,15 @@ def _report(
     job: Job, options: Options, data: Dataset, learner: Learner, loop: Loop, accuracy: Accuracy, cpu_seconds: float
 ) -> None:
     speed = learner.steps * options.batch_size / loop.seconds
+    views = PRESETS[options.preset].test_views
     metrics = {
         "data": data.name,
         "train_images": len(data.train.labels),
         "test_images": len(data.test.labels),
         "accuracy": accuracy.plain,
         "accuracy_mirrored": accuracy.mirrored,
+        "accuracy_augmented": accuracy.augmented,
+        "test_views": views,
         "images_per_second": round(speed, 1),
         "train_seconds": round(loop.seconds, 3),
         "train_cpu_seconds": round(cpu_seconds, 3),
@@ -165,8 +169,9 @@ def _report(
         "history": loop.history,
     }
     results.write_results(job.folder, learner.model, metrics)
+    more_views = f", {accuracy.augmented:.2%} with {views} mirrored and shifted views" if views > 2 else ""
     log(
         f"accuracy {accuracy.plain:.2%} on {_DATA_LABELS.get(data.name, data.name)} ({accuracy.mirrored:.2%} with "
-        f"mirror images), after {loop.seconds:.1f} s at {speed:.0f} images a second"
+        f"mirror images{more_views}), after {loop.seconds:.1f} s at {speed:.0f} images a second"
     )
     log(f"wrote {job.folder / METRICS_FILE}")

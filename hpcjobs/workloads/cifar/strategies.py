@@ -42,9 +42,9 @@ class Spread:
             layer.to(device, memory_format=self.memory_format)  # type: ignore[call-overload]
         self.for_evaluation = Chain(layers, self.layer_devices, "fp32")
 
-        copied = strategy == "data-parallel" and len(job.devices) > 1
-        module: nn.Module = Chain(layers, None if copied else self.layer_devices, job.precision)
-        if copied:
+        split = len(set(self.layer_devices)) > 1
+        module: nn.Module = Chain(layers, self.layer_devices if split else None, job.precision)
+        if strategy == "data-parallel" and len(job.devices) > 1:
             module = nn.DataParallel(module, job.devices)
         elif job.world_size > 1:
             module = job.ddp(module, **compat.ddp_without_buffer_sync())
