@@ -54,7 +54,7 @@ class Training:
     def must_stop(self, device: torch.device) -> bool:
         """All ranks call it after the same step, and get the same answer."""
         group = self._group(device)
-        is_asked = self._is_signalled or (group.rank == 0 and os.path.exists(os.environ["HPCJOBS_STOP_FILE"]))
+        is_asked = self._is_signalled or (group.rank == 0 and os.path.exists(os.getenv("HPCJOBS_STOP_FILE", "")))
         return group.sum([is_asked])[0] > 0
 
     def remember(self, checkpoint: str, is_first_rank: bool) -> None:
