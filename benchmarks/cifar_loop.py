@@ -51,7 +51,7 @@ def main() -> None:
     with runtime.start(precision=options.precision, device=options.device, all_gpus=options.strategy != "ddp") as job:
         group = Group(Ranks(job.rank, job.local_rank, job.world_size), job.device)
         data = load_data(options, group)
-        tune_for(job.device)
+        tune_for(job.device, options)
         learner = Learner(job, options, build_model(options, data), data.train, STEPS)
         sides: dict[str, Callable[[], object]] = {
             "loop": Loop(job, group, options, learner, data).run,

@@ -112,7 +112,7 @@ def best_memory_format(device: torch.device, precision: str) -> torch.memory_for
     if device.type == "cpu":
         pays = VERSION >= (1, 13)
     else:
-        pays = VERSION >= (1, 8) and (precision != "fp32" or has_tf32(device))
+        pays = VERSION >= (1, 8) and (precision != "fp32" or (has_tf32(device) and torch.backends.cudnn.allow_tf32))
     return torch.channels_last if pays else torch.contiguous_format
 
 
@@ -120,22 +120,20 @@ def has_tf32(device: torch.device) -> bool:
     return VERSION >= (1, 7) and not getattr(torch.version, "hip", None) and _generation(device) >= 8
 
 
-def allow_tf32() -> None:
+def allow_tf32(allowed: bool) -> None:
     """Convolutions use TF32 by default, and so did matrix products before 1.12."""
-    if VERSION >= (1, 12):
-        torch.set_float32_matmul_precision("high")
+    torch.backends.cudnn.allow_tf32 = allowed
+    torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
 def batched_sgd(device: torch.device) -> dict[str, Any]:
     """The SGD option that updates all weights at once. The fused kernel needs no wait for the loss scaler's verdict."""
-    if device.type == "cuda" and VERSION >= (2, 3):
-        return {"fused": True}
-    return {"foreach": True} if VERSION >= (2, 1) else {}
+    return {"fused" if device.type == "cuda" else "foreach": True} if VERSION >= (2, 3) else {}
 
 
 def for_each(method: str, tensors: list[torch.Tensor], *arguments: Any, **options: Any) -> Any:
     """Call a method of each tensor, as one operator where torch has it. A list holds an argument for each tensor."""
-    if VERSION >= (2, 1):
+    if VERSION >= (2, 3):
         return getattr(torch, f"_foreach_{method}")(tensors, *arguments, **options)
     columns = [each if isinstance(each, (list, tuple)) else [each] * len(tensors) for each in arguments]
     return [getattr(tensor, method)(*own, **options) for tensor, *own in zip(tensors, *columns)]

@@ -28,7 +28,7 @@ def test_each_card_gets_what_it_gains_from(monkeypatch, card, version, precision
     monkeypatch.setattr(compat, "VERSION", version)
     assert (compat.best_memory_format(GPU, precision) == torch.channels_last) == channels_last
     assert compat.has_tf32(GPU) == tf32
-    assert bool(compat.fused_sgd(GPU)) == fused
+    assert ("fused" in compat.batched_sgd(GPU)) == fused
     assert (compat.why_not_compile(GPU) is None) == compiles
 
 

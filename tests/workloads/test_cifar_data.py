@@ -103,4 +103,4 @@ def test_evaluation_counts_every_image_once(world_size):
     images[:, 0, 22, 0] = 2
     test = Split(images, torch.arange(1001) % 10)
     counts = [count_correct(lambda batch: batch[:, 0, 0, :10], test, rank, world_size) for rank in range(world_size)]
-    assert torch.tensor(counts).sum(0).tolist() == [101, 100]
+    assert torch.tensor(counts).sum(0).tolist() == [101, 100, 100]

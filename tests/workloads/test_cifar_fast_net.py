@@ -31,10 +31,11 @@ def test_whitened_patches_are_uncorrelated():
 def test_orthogonalising_evens_out_the_singular_values_and_keeps_the_directions():
     matrix = torch.zeros(3, 8)
     matrix[0, 1], matrix[1, 4], matrix[2, 2] = 100, -20, 5
-    result = orthogonalise(matrix)
+    result, zeros = matrix.clone(), torch.zeros(3, 8)
+    orthogonalise([result, zeros])
     assert torch.equal(result.sign(), matrix.sign())
     assert all(0.6 < value < 1.25 for value in result[result != 0].abs())
-    assert torch.equal(orthogonalise(torch.zeros(3, 8)), torch.zeros(3, 8))
+    assert torch.equal(zeros, torch.zeros(3, 8))
 
 
 @pytest.mark.skipif(compat.VERSION < (2, 3), reason="this torch has no loss scaler for the CPU")

@@ -73,7 +73,7 @@ def test_each_strategy_gives_the_gradients_of_the_cpu(strategy, processes, gpus,
 
 @pytest.mark.parametrize(("strategy", "processes", "gpus"), LAYOUTS)
 def test_each_strategy_learns_and_resumes_to_the_same_weights(strategy, processes, gpus):
-    trainer = (gpus, processes, *TRAINER, *SYNTHETIC, "--strategy", strategy)
+    trainer = (gpus, processes, *TRAINER, *SYNTHETIC, "--strategy", strategy, "--deterministic")
     on_gpus(*trainer, "--out", "straight")
     Path("stop").touch()
     on_gpus(*trainer, HPCJOBS_STOP_FILE="stop")

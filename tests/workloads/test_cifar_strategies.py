@@ -9,6 +9,7 @@ from hpcjobs.runtime import JobError
 from hpcjobs.workloads.cifar.assignment import assign_layers, check_layout, smallest_share
 from hpcjobs.workloads.cifar.fast_net import fast_net
 from hpcjobs.workloads.cifar.options import STRATEGIES
+from hpcjobs.workloads.cifar.presets import PRESETS
 from hpcjobs.workloads.cifar.strategies import Spread
 from tests.runtime.launching import run_ranks
 from tests.workloads.small_cifar import TRAINER
@@ -80,7 +81,7 @@ def test_activations_follow_the_layers_from_gpu_to_gpu():
     fake_tensors = pytest.importorskip("torch._subclasses.fake_tensor")
     if not torch.version.cuda:
         pytest.skip("fake GPU tensors need a CUDA build of torch")
-    model = fast_net((32, 32, 32), 10, torch.randn(4, 3, 32, 32))
+    model = fast_net(PRESETS["quick"], 10, torch.randn(4, 3, 32, 32))
     gpus = [torch.device("cuda", index) for index in (2, 3)]
     job = SimpleNamespace(device=torch.device("cpu"), devices=gpus, precision="fp32", world_size=1)
     seen = []

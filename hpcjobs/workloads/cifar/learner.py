@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.nn import functional as F
 
 from hpcjobs.runtime import Job
+from hpcjobs.workloads.common.timing import seconds_of
 
 from .batches import Batches
 from .datasets import Images
@@ -38,16 +39,18 @@ class Learner:
         self._options = options
         self._batches = Batches(train.to(job.device), options.batch_size, options.seed, job.rank, job.world_size)
         self._optimiser = Optimiser(job, options, model, total_steps)
-        if job.world_size > 1:
-            self._settle_gradient_buckets()
+        self.spare_pass_seconds = seconds_of(self._settle_gradient_buckets, job.device) if job.world_size > 1 else 0.0
 
     def step(self) -> torch.Tensor:
         """Train on the next batch. Return this rank's part of the global batch's mean loss, still on the device."""
         return self.learn(*self.batch_at(self.steps))
 
+    def scale_at(self, step: int) -> float:
+        return PRESETS[self._options.preset].scale_at(step, self.total_steps) if self._options.model == "fast" else 1
+
     def batch_at(self, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         images, labels = map(self.spread.moved, self._batches.at(step))
-        scale = PRESETS[self._options.preset].scale_at(step, self.total_steps) if self._options.model == "fast" else 1
+        scale = self.scale_at(step)
         if scale < 1:
             images = F.interpolate(images, size=round(images.shape[-1] * scale), mode="bilinear", align_corners=False)
         return self.spread.ready(images), labels

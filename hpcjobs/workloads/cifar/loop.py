@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import time
 from typing import Any
@@ -11,12 +12,14 @@ import torch
 from hpcjobs.runtime import Job, checkpoints
 from hpcjobs.runtime.errors import failure
 from hpcjobs.runtime.group import Group
+from hpcjobs.workloads.common.timing import seconds_of
 
 from .datasets import Dataset
 from .evaluation import Accuracy, evaluate
 from .learner import Learner
 from .log import log
 from .options import Options
+from .pace import Pace
 from .progress import passes_a_mark, show_progress
 
 _STEPS_BETWEEN_REVIEWS = 10  # A review waits for the device.
@@ -27,12 +30,14 @@ _VERSION = 2  # Of the models and the saved state. A checkpoint of another versi
 class Loop:
     def __init__(self, job: Job, group: Group, options: Options, learner: Learner, data: Dataset) -> None:
         self.seconds = self.cpu_seconds = 0.0  # Spent on steps, in this run and those that it resumes.
+        self.pace = Pace(warmup_seconds=learner.spare_pass_seconds)
         self.resumes = 0
         self.history: list[dict[str, float]] = []
         self._job = job
         self._group = group
         self._options = options
         self._learner = learner
+        self._warm_scales: set[float] = set()
         self._test = data.test.to(job.device)
         self._path = job.folder / checkpoints.FILE_NAME
         names = ("model", "preset", "epochs", "batch_size", "max_steps", "lr", "precision", "seed")
@@ -45,6 +50,8 @@ class Loop:
         self._require_same_settings(saved)
         self._learner.restore(saved["learner"])
         self.seconds, self.cpu_seconds, self.history = saved["seconds"], saved["cpu_seconds"], saved["history"]
+        self.pace = Pace(**saved.get("pace", {}))  # The first release saved none.
+        self.pace.warmup_seconds += self._learner.spare_pass_seconds
         self.resumes = saved["resumes"] + 1
         self._log(f"resuming at step {self._learner.steps} from {self._path}")
         if saved["layout"] != self._layout():
@@ -77,15 +84,23 @@ class Loop:
         """Return this rank's part of their mean loss, and whether the job must stop."""
         learner = self._learner
         started, cpu_started = time.monotonic(), time.process_time()
-        losses = []
+        losses: list[torch.Tensor] = []
+        warmups = []
         while True:
-            losses.append(learner.step())
+            scale = learner.scale_at(learner.steps)
+            if scale in self._warm_scales:
+                losses.append(learner.step())
+            else:  # Kernels are chosen and compiled for each image size.
+                self._warm_scales.add(scale)
+                warmups.append(seconds_of(lambda: losses.append(learner.step()), self._job.device))
             finished = learner.steps == learner.total_steps
             stopping = not finished and self._job.should_stop()
             if finished or stopping or learner.steps % _STEPS_BETWEEN_REVIEWS == 0 or self._evaluation_due():
                 break
         loss = torch.stack(losses).mean().item()
-        self.seconds += time.monotonic() - started
+        seconds = time.monotonic() - started
+        self.seconds += seconds
+        self.pace.add(len(losses), seconds, warmups)
         self.cpu_seconds += time.process_time() - cpu_started
         return loss, stopping
 
@@ -119,6 +134,7 @@ class Loop:
             "learner": self._learner.state(),
             "seconds": self.seconds,
             "cpu_seconds": self.cpu_seconds,
+            "pace": dataclasses.asdict(self.pace),
             "history": self.history,
             "resumes": self.resumes,
         }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import os
+from functools import partial
 from pathlib import Path
 from typing import Callable, NamedTuple
 
@@ -34,6 +35,8 @@ class Options(NamedTuple):
     strategy: str
     loading: str
     compile: bool
+    deterministic: bool | None
+    tf32: bool
     eval_epochs: float | None
 
     @property
@@ -51,7 +54,6 @@ def parse_options(arguments: list[str] | None) -> Options:
     preset = PRESETS[parsed.preset]
     parsed.epochs = parsed.epochs or preset.epochs
     parsed.batch_size = parsed.batch_size or preset.batch_size
-    parsed.compile = parsed.compile == "true"
     options = Options(**vars(parsed))
     if options.loading == "stream" and not options.data_is_hdf5:
         parser.error("--loading stream needs an HDF5 file as --data")
@@ -83,11 +85,20 @@ def _parser() -> Parser:
     parser.add_precision()
     parser.add_device()
     add("--strategy", choices=STRATEGIES, default="ddp", help="how to use several GPUs (default: ddp)")
-    add("--compile", nargs="?", choices=("true", "false"), const="true", help="use torch.compile where it works")
+    switch = partial(add, nargs="?", type=_true_or_false, const=True, metavar="true|false")
+    switch("--compile", default=False, help="use torch.compile where it works")
+    switch("--deterministic", help="use only GPU kernels that repeat exactly (default: true, but not in best or ROCm)")
+    switch("--tf32", default=True, help="let fp32 use TF32 on cards that have it (default: true)")
     add("--eval-epochs", type=amount, help="also measure the accuracy every this many epochs")
     add("--seed", type=seed, default=0, help="(default: 0)")
     add("--checkpoint-seconds", type=amount, default=300, help="the time between checkpoints (default: 300)")
     return parser
+
+
+def _true_or_false(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text == "true"
 
 
 def _number(convert: Callable[[str], float], wanted: str, fits: Callable[[float], bool]) -> Callable[[str], float]:

@@ -26,7 +26,7 @@ from .models import build_model
 from .options import SYNTHETIC, Options
 from .presets import PRESETS
 from .sources import load_data
-from .tuning import tune_for
+from .tuning import Tuning, tune_for
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory")
 _LOST_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Timed out waiting|NCCL (error|communicator)")
@@ -68,14 +68,16 @@ def _run_in(job: Job, options: Options) -> None:
 
 
 def _train_and_evaluate(job: Job, group: Group, options: Options) -> None:
+    tuning = tune_for(job.device, options)
     if job.rank == 0:
         log(f"{job.world_size} rank(s) on {device_name(job.device)}, torch {torch.__version__}")
         log(f"precision {job.precision}, because {job.precision_reason}")
+        for note in tuning.notes(job.precision):
+            log(note)
     _require_a_working_layout(job, group, options)
     options = options._replace(compile=options.compile and _can_compile(job, group))
     data = load_data(options, group)
     total_steps = _total_steps(options, len(data.train.labels))
-    tune_for(job.device)
     with group.failing_together():
         model = build_model(options, data)
     learner = Learner(job, options, model, data.train, total_steps)
@@ -93,7 +95,7 @@ def _train_and_evaluate(job: Job, group: Group, options: Options) -> None:
     (cpu_seconds,) = group.sum([loop.cpu_seconds])
     with group.failing_together():
         if job.rank == 0:
-            _report(job, options, data, learner, loop, accuracy, cpu_seconds)
+            _report(job, options, tuning, data, learner, loop, accuracy, cpu_seconds)
 
 
 def _require_a_working_layout(job: Job, group: Group, options: Options) -> None:
@@ -143,10 +145,18 @@ def _announce(job: Job, options: Options, data: Dataset, learner: Learner) -> No
 
 
 def _report(
-    job: Job, options: Options, data: Dataset, learner: Learner, loop: Loop, accuracy: Accuracy, cpu_seconds: float
+    job: Job,
+    options: Options,
+    tuning: Tuning,
+    data: Dataset,
+    learner: Learner,
+    loop: Loop,
+    accuracy: Accuracy,
+    cpu_seconds: float,
 ) -> None:
     speed = learner.steps * options.batch_size / loop.seconds
     views = PRESETS[options.preset].test_views
+    pace = loop.pace.metrics(options.batch_size)
     metrics = {
         "data": data.name,
         "train_images": len(data.train.labels),
@@ -158,10 +168,12 @@ def _report(
         "images_per_second": round(speed, 1),
         "train_seconds": round(loop.seconds, 3),
         "train_cpu_seconds": round(cpu_seconds, 3),
+        **pace,
         "steps": learner.steps,
         "resumes": loop.resumes,
         **{name: getattr(options, name) for name in ("model", "preset", "batch_size", "seed", "strategy", "compile")},
         "precision": job.precision,
+        **tuning._asdict(),
         "device": device_name(job.device),
         "world_size": job.world_size,
         "devices_per_rank": len(job.devices),
@@ -174,4 +186,6 @@ def _report(
         f"accuracy {accuracy.plain:.2%} on {_DATA_LABELS.get(data.name, data.name)} ({accuracy.mirrored:.2%} with "
         f"mirror images{more_views}), after {loop.seconds:.1f} s at {speed:.0f} images a second"
     )
+    if steady := pace["steady_images_per_second"]:
+        log(f"{steady:.0f} images a second, apart from {pace['warmup_seconds']:.1f} s of warm-up")
     log(f"wrote {job.folder / METRICS_FILE}")

@@ -20,6 +20,10 @@ def time_rounds(one_round: Callable[[], object], device: torch.device, warmup: i
     return seconds[warmup:]
 
 
+def seconds_of(work: Callable[[], object], device: torch.device) -> float:
+    return time_rounds(work, device, warmup=0, rounds=1)[0]
+
+
 def _wait_for(device: torch.device) -> None:
     if device.type == "cuda":  # A call to a GPU returns once the work is queued.
         torch.cuda.synchronize(device)
