@@ -10,6 +10,11 @@
 #     ranks        its ranks have logs of their own
 #     requeue      it ends at once if its run was cancelled
 #     host, hosts  it runs without Slurm, on one host or on several
+#     stall=N      end it after N seconds without progress,
+#     grace=N      but not within N seconds of its start or its launch
+#     spread       it may have several nodes to watch
+#   launch       the hooks are done, and the program starts
+#   unwatch      the program has ended, and the teardown starts
 #   exit=STATUS  note this status; without one, the job goes on later
 #   gpus         sample the GPUs of this node; `job` and `batch` do that too
 #   job          COMMAND is srun: wait for it, and return the status of the rank that failed
@@ -43,7 +48,9 @@ _dispatch() {
   case $_options in
     ,start,*) _start ;;
     ,exit=,) rm -f "$_status_file" 2>/dev/null || true ;;
-    ,exit=*) echo "${1#*=}" 2>/dev/null >"$_status_file" || true ;;
+    ,exit=*) _note_exit "${1#*=}" ;;
+    ,launch,) _note_launch ;;
+    ,unwatch,) _unwatch ;;
     *,job,*) _await_srun "${@:2}" ;;
     *,batch,* | *,task,*) forward_signals "$@" ;;
     *) "${@:2}" ;;
@@ -61,6 +68,7 @@ _start() {
   if [[ $_options == *,host* ]]; then
     _sampled=1
     trap 'exit 143' HUP INT TERM USR1 USR2 # The trap above would record a fatal signal as 0.
+    _watch
     return 0
   fi
   local job=${SLURM_JOB_ID-} mark="${SLURM_JOB_ID:-local} ${SLURM_RESTART_COUNT:-0}"
@@ -75,6 +83,13 @@ _start() {
     scancel "$job"
     exit 143
   fi
+  _watch
+}
+
+_note_exit() {
+  echo "$1" 2>/dev/null >"$_status_file" || true
+  _unwatch
+  ! declare -F _after_exit >/dev/null || _after_exit "$1" # See hpcjobs.retry.sh.
 }
 
 # The status is noted first, since SIGKILL may come while the program is still saving.
@@ -91,7 +106,7 @@ _end_on_signal() {
 _sample_gpus() {
   [[ ${HPCJOBS_GPUS_PER_NODE:-0} != 0 && ! ${_sampled-} ]] || return 0
   type nvidia-smi &>/dev/null || return 0
-  ( (while kill -0 $$; do
+  ( (unset HPCJOBS_WATCHED; while kill -0 $$; do # Its writes are not the job's progress.
     nvidia-smi ${CUDA_VISIBLE_DEVICES:+-i "$CUDA_VISIBLE_DEVICES"} --format=csv,noheader,nounits \
       --query-gpu=timestamp,utilization.gpu,memory.used,memory.total || break
     sleep $((SECONDS / 20 + 1))
@@ -138,7 +153,7 @@ _await_srun() {
 }
 
 # ---- Signals
-# A script that has a teardown or requeues, and has no srun, holds a copy of this last part.
+# A script that has a teardown or requeues, and has no srun, holds a copy of this part.
 
 # At most sites Slurm signals only the batch shell and the top process of each task. bash runs a
 # trap only between commands, so the program runs in the background, and this shell waits for it.

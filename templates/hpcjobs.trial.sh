@@ -4,6 +4,7 @@
 # The trial judges itself, and exits with 0 only if it has passed. So a job can wait for it with
 # afterok, and nothing depends on the command that submitted it. The caller sets:
 #
+#   run        the run's folder
 #   job        the command that runs the job's script
 #   folder     the job's folder; the trial's own files go to trial/ in it
 #   elsewhere  other folders that the program may write to
@@ -17,6 +18,9 @@
 #   latest     when the time limit leaves no more room
 #
 # This file works with bash 4.2.
+
+# shellcheck source=/dev/null
+source "$run/hpcjobs.sh" || exit
 
 STOP_SECONDS=20
 CRASH_SECONDS=35 # torchrun gives the other ranks 30 s to end.
@@ -158,7 +162,7 @@ has_written() {
   local folders=("$folder")
   if ((SECONDS > printed + 8)) && tail -qn 3 "$own"/use.* | grep -q wrote; then folders+=("${elsewhere[@]}"); fi
   mv "$own/looked" "$own/looked.before" && touch "$own/looked"
-  [[ $(files_since "$own/looked.before" "${folders[@]}") ]]
+  [[ $(_files_since "$own/looked.before" "$log" "${folders[@]}") ]]
 }
 
 # In a third of the latest samples of either node.
@@ -172,21 +176,9 @@ is_busy() {
 
 # ---- Files
 
-# Time, size and path. A folder of data may be too large to search to its end.
-files_since() {
-  local each
-  for each in "${@:2}"; do
-    timeout 3 stdbuf -oL find "$each/" -mindepth 1 -maxdepth 7 \
-      \( -name '.*' -o -name __pycache__ -o -name site-packages -o -name '????????-??????-???-*' \
-      -o -samefile "$own" -o -samefile "$log" -o -name ranks -o -name submissions -o -name gpu-use.csv \
-      -o -name 'ray-*.log' -o -name ray-token \) \
-      -prune -o -type f -newer "$1" -printf '%T@ %s %p\n' 2>/dev/null
-  done
-}
-
 list_files() {
   local list=$own/files.${SLURM_RESTART_COUNT:-0}
-  files_since "$own/began" "$folder" "${elsewhere[@]}" >"$list.new"
+  _files_since "$own/began" "$log" "$folder" "${elsewhere[@]}" >"$list.new"
   mv "$list.new" "$list"
 }
 
@@ -235,10 +227,8 @@ ended_by_slurm() {
 # ---- Memory and CPU time, which need no accounting this way
 
 sample_other_node() {
-  unset "${!SLURM_GPUS@}" "${!SLURM_NTASKS@}" "${!SLURM_MEM_PER@}" "${!SLURM_CPUS_PER@}" SLURM_TRES_PER_TASK
-  exec srun --job-name=hpcjobs-trial --overlap --nodes=1 --ntasks=1 --exclude="$SLURMD_NODENAME" \
-    --cpus-per-task=1 --mem=0 --gres=none --mpi=none --export=ALL --input=none \
-    bash -c "$(declare -f sample processes_of); sample \"\$1\" 2>/dev/null" bash "$own"
+  _exec_beside_the_job hpcjobs-trial 1 --exclude="$SLURMD_NODENAME" --input=none \
+    bash -c "$(declare -f sample _processes_of); sample \"\$1\" 2>/dev/null" bash "$own"
 }
 
 # A line every two seconds: KiB in use, and whether the job was `busy` and `wrote` anything.
@@ -247,7 +237,7 @@ sample() {
   local page=$(($(getconf PAGESIZE) / 1024))
   while sleep 1; do
     memory=0 spike=0 ticks=0 bytes=0 written=0 marks='' files=()
-    for pid in $(processes_of "$1"); do
+    for pid in $(_processes_of "HPCJOBS_TRIAL=$1"); do
       [[ ! /proc/$pid/fd/1 -ef $1/../gpu-use.csv ]] || continue
       read -r line <"/proc/$pid/stat" || continue
       read -ra stat <<<"${line##*) }"
@@ -272,19 +262,4 @@ sample() {
     echo "$((memory > spike ? memory : spike))$marks" || return
     sleep 1
   done
-}
-
-# Those of this node that have the trial's variable, and all below them.
-processes_of() {
-  local marked
-  marked=$(grep -lzxF "HPCJOBS_TRIAL=$1" /proc/[0-9]*/environ | xargs -r grep -lzxF "SLURMD_NODENAME=$SLURMD_NODENAME")
-  cat /proc/[0-9]*/stat | awk -v marked="${marked//[^0-9]/ }" '
-    BEGIN { for (n = split(marked, pids); n; n--) is_marked[pids[n]] = 1 }
-    { pid = $1; sub(/.*\) /, ""); parent[pid] = $2 }
-    END {
-      for (pid in parent) {
-        for (up = pid; up in parent && !(up in is_marked);) up = parent[up]
-        if (up in is_marked) print pid
-      }
-    }'
 }

@@ -15,7 +15,9 @@ from hpcjobs.lifecycle.git import repository_of
 from hpcjobs.lifecycle.state import Poll, poll
 from hpcjobs.runs import folder
 from hpcjobs.runs.labels import latest_labels, read_labels, write_labels
+from hpcjobs.runs.retries import retries_of
 from hpcjobs.runs.selection import Selection, read_age, read_states
+from hpcjobs.runs.silence import seconds_since_output
 from hpcjobs.runs.status import JobStatus, RunStatus
 from hpcjobs.runs.store import all_runs, find_run, no_such_run
 
@@ -42,6 +44,9 @@ class Job(NamedTuple):
     seconds: int | None = None  # Of its last start.
     nodes: int | None = None  # As many as it asked for.
     node_list: str | None = None  # While it runs on Slurm, such as `gpu[1-2]`.
+    seconds_since_output: int | None = None  # While it runs.
+    retries: int = 0  # Those of `retry`, since the last `resume`.
+    retry_notes: tuple[str, ...] = ()  # A line for each, and why there was no other.
 
 
 class Status(NamedTuple):
@@ -197,6 +202,7 @@ def why(subject: RunName = None) -> Diagnosis:
     """Why a run failed or still waits, or what went wrong in a log file."""
     from hpcjobs.diagnosis import diagnose
     from hpcjobs.lifecycle.explanation import explained
+    from hpcjobs.lifecycle.waiting import placed_elsewhere
 
     name = _reference(subject)
     if name and os.path.exists(name) and not os.path.isdir(name):
@@ -206,7 +212,7 @@ def why(subject: RunName = None) -> Diagnosis:
     if name and not os.path.exists(name) and (os.sep in name or name.endswith((".out", ".err", ".log", ".txt"))):
         raise refusal("unreadable-file", Place(name), "there is no such file", "give a log's path, or a run's id")
     found, findings = polled(subject)
-    return Diagnosis(explained(found), public_status(found, findings))
+    return Diagnosis(explained(found) + placed_elsewhere(found), public_status(found, findings))
 
 
 def polled(run: RunName) -> tuple[RunStatus, list[Finding]]:
@@ -256,13 +262,15 @@ def _only_run(found: Poll) -> RunStatus:
 
 
 def _narrowed(status: RunStatus, run: RunName) -> RunStatus:
-    """An array task's id, such as `123_4`, narrows the run to that task."""
+    """An array task's id, such as `123_4`, narrows the run to that task or pack, and `123_4:56` to a packed point."""
     reference = _reference(run)
     job_id, _, index = (reference or "").partition("_")
-    named = [each.job for one in status.run.submissions() for each in one.queued if each.id == job_id] if index else []
+    submissions = status.run.submissions() if index else []
+    named = [one for one in submissions if any(each.id == job_id for each in one.queued)]
     if not named:
         return status
-    jobs = [job for job in status.jobs if (job.task.queued.job, str(job.task.array_index)) == (named[0], index)]
+    folders = {task.folder for task in latest_tasks(status.run, named) if reference in (task.id, task.job_id)}
+    jobs = [job for job in status.jobs if job.task.folder in folders]
     if not jobs:
         raise no_such_run(reference)
     return status._replace(jobs=jobs)
@@ -287,7 +295,8 @@ def _public_job(job: JobStatus, cause: str | None = None) -> Job:
     outcome = (job.state, job.exit_code, job.restarts, job.reason or None)
     seconds, nodes = job.seconds, str(task.job.directives.get("nodes"))
     size = None if seconds is None else round(seconds), int(nodes) if nodes.isdecimal() else None, job.node_list or None
-    return Job(task.id, *outcome, task.job.step or None, task.point, task.logs[0], task.folder, ended, cause, *size)
+    place = task.job.step or None, task.point, task.logs[0], task.folder
+    return Job(task.id, *outcome, *place, ended, cause, *size, seconds_since_output(job), *retries_of(job))
 
 
 def submitted_run(run: folder.Run, submission: folder.Submission) -> Run:

@@ -9,7 +9,8 @@ import click
 from hpcjobs import api
 from hpcjobs.cli import completion
 from hpcjobs.cli.common import json_option, print_json, print_table, report, tell
-from hpcjobs.core.units import slurm_time
+from hpcjobs.cli.retries import retry_lines
+from hpcjobs.core.units import short_time, slurm_time
 from hpcjobs.lifecycle.follow import query_pauses
 from hpcjobs.runs.status import TRIAL_NOT_PASSED
 
@@ -61,7 +62,8 @@ def command(run: str | None, show_all: bool, watch: bool, as_json: bool, **filte
     def show(found: api.Runs) -> None:
         report(found.findings)
         if as_json:
-            print_json({"runs": [status.as_json() for status in found.runs]})
+            more = {"attempts": [each.as_json() for each in api.attempts(found.runs[0])]} if run else {}
+            print_json({"runs": [status.as_json() | more for status in found.runs]})
         elif run:
             _print_run(found.runs[0])
         elif found.runs:
@@ -115,7 +117,7 @@ def _size(jobs: list[api.Job]) -> tuple[object, object]:
     return None if seconds is None else slurm_time(seconds), nodes
 
 
-def _overrides(status: api.Status) -> str:
+def _overrides(status: "api.Status | api.Attempt") -> str:
     return " ".join(f"{key}={value}" for key, value in status.overrides.items())
 
 
@@ -126,14 +128,30 @@ def _run_row(status: api.Status) -> tuple[object, ...]:
     else:
         found = (job.cause or (job.reason if job.reason == TRIAL_NOT_PASSED else None) for job in jobs)
         causes = Counter(filter(None, found)).most_common(1)
-        notes = [tally(jobs) or "never submitted", *(cause for cause, _ in causes)]
+        notes = [tally(jobs) or "never submitted", *(cause for cause, _ in causes), _last_output(jobs)]
+    if retries := sum(job.retries for job in jobs):
+        notes.append("1 retry" if retries == 1 else f"{retries} retries")
     ids, exit_code = (jobs[0].id, jobs[0].exit_code) if is_single else (_ids(jobs), None)
     labels = one_line(_overrides(status)), "; ".join(filter(None, [*notes, one_line(status.note)]))
     return status.run, status.state, ids, exit_code, sum(job.restarts for job in jobs), *_size(jobs), *labels
 
 
 def _note(job: api.Job) -> str | None:
-    return job.cause or ("ask `hpcjobs why`" if job.state == "FAILED" else job.reason)
+    return job.cause or ("ask `hpcjobs why`" if job.state == "FAILED" else _last_output([job]) or job.reason)
+
+
+def _last_output(jobs: list[api.Job]) -> str | None:
+    """Of the running job that has been silent the longest."""
+    ages = [job.seconds_since_output for job in jobs if job.seconds_since_output is not None]
+    if not ages:
+        return None
+    age = short_time(max(ages) if max(ages) < 60 else max(ages) // 60 * 60)
+    return f"last output {'up to ' if ages[1:] else ''}{age} ago"
+
+
+def _attempt_row(attempt: "api.Attempt", status: api.Status) -> tuple[object, ...]:
+    scripts = " ".join(str(path.relative_to(status.dir)) for path in dict.fromkeys(attempt.scripts))
+    return attempt.number, one_line(",".join(attempt.job_ids)), one_line(_overrides(attempt)), one_line(scripts)
 
 
 def _print_run(status: api.Status) -> None:
@@ -154,5 +172,9 @@ def _print_run(status: api.Status) -> None:
     rows = [(job.id, job.state, job.exit_code, job.restarts, *_size([job]), _note(job), job.log) for job in jobs]
     if rows:
         print_table(("JOB", "STATE", "EXIT", "RESTARTS", "ELAPSED", "NODES", "NOTE", "LOG"), rows)
+    if len(attempts := api.attempts(status)) > 1:
+        print_table(("ATTEMPT", "JOB", "SET", "SCRIPT"), (_attempt_row(each, status) for each in attempts))
+    for line in retry_lines(status):
+        click.echo(line)
     if len(jobs) < len(status.jobs):
         tell(f"`hpcjobs report {status.run}` lists every job")

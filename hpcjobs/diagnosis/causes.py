@@ -37,6 +37,7 @@ class JobFacts(NamedTuple):
     exit_code: int | None = None
     log_expected: Path | None = None
     has_snapshot: bool = False
+    hung_for: int | None = None  # Seconds of silence before the time limit, where they show a hang.
 
 
 class Phrase:

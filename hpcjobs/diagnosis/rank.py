@@ -20,6 +20,7 @@ from hpcjobs.diagnosis.facts import (
     state_of,
     why_waiting,
 )
+from hpcjobs.diagnosis.hangs import with_hangs_explained
 from hpcjobs.diagnosis.last_words import last_words, quote_the_line_before
 from hpcjobs.diagnosis.log import LogReader
 from hpcjobs.diagnosis.refine import refined
@@ -61,7 +62,7 @@ def _diagnose(
     for index, path in enumerate(dict.fromkeys(logs)):
         with suppress(OSError):
             readers.append(LogReader(str(path)).read(lines_of(excerpts_of(read(path, starts.get(index, 0))))))
-    return _weigh(readers, facts)
+    return with_hangs_explained(_weigh(readers, facts), facts.hung_for)
 
 
 def diagnose_text(text: str) -> list[Cause]:
@@ -173,6 +174,8 @@ def root_cause_first(evidence: list[Evidence], has_failed: bool) -> list[Evidenc
         last_words = [hint for hint in hints if not hint.is_warning and _is_last_word(hint, has_failed)]
         errors = by_role[Role.VAGUE] or by_role[Role.STALL] or last_words or by_role[Role.CONSEQUENCE]
     causes = [*errors, *endings]
+    if any(item.rule.id == "stalled" for item in endings):
+        causes.sort(key=lambda item: item in errors and item.steps_after >= _STEPS_AFTER_A_SURVIVED_ERROR)
     # A program that got well under way was not stopped by its setup.
     got_going = bool(causes) and (causes[0].rule.is_late or not errors)
     causes = [*causes, *setup] if got_going else [*setup, *causes]

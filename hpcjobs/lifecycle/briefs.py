@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from hpcjobs.core.findings import Refusal
 from hpcjobs.core.permissions import widest_mode
 from hpcjobs.runs.folder import read_record, write_record
+from hpcjobs.runs.silence import hung_for
 from hpcjobs.runs.status import JobStatus, RunStatus
 
 if TYPE_CHECKING:
@@ -22,14 +23,15 @@ _CPU_SECONDS = 1.0  # For new ones. The next call goes on from there.
 def facts_of(job: JobStatus) -> "JobFacts":
     from hpcjobs.diagnosis import JobFacts
 
-    return JobFacts(job.state, job.reason, job.exit_code, job.task.logs[0], job.task.run.record.has_snapshot)
+    has_snapshot = job.task.run.record.has_snapshot
+    return JobFacts(job.state, job.reason, job.exit_code, job.task.logs[0], has_snapshot, hung_for(job))
 
 
 def brief_causes(statuses: list[RunStatus]) -> list[dict[str | None, str]]:
     """For each run, by job id."""
     causes, spent = [], 0.0
     for status in statuses:
-        failed = [job for job in status.jobs if job.state == "FAILED"][:_JOBS_OF_A_RUN]
+        failed = [job for job in status.jobs if job.state == "FAILED" or hung_for(job)][:_JOBS_OF_A_RUN]
         stamps = {_stamp(job): job for job in failed}
         kept = _kept(status.run.path / _FILE) if failed else {}
         if stamps.keys() - kept.keys() and spent < _CPU_SECONDS:

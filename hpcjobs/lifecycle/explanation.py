@@ -8,24 +8,30 @@ from hpcjobs.diagnosis import Cause, diagnose
 from hpcjobs.lifecycle.briefs import facts_of
 from hpcjobs.lifecycle.state import poll
 from hpcjobs.runs.folder import Run
-from hpcjobs.runs.status import TRIAL_NOT_PASSED, RunStatus
+from hpcjobs.runs.packs import was_left_out
+from hpcjobs.runs.status import TRIAL_NOT_PASSED, JobStatus, RunStatus
 
 _MOST_JOBS_READ = 20
 
 
 def explained(status: RunStatus) -> list[Cause]:
     """Jobs that ended badly come first, what merely waited for them is left out, and no cause is given twice."""
-    troubled = sorted((job for job in status.jobs if job.state != "COMPLETED"), key=lambda job: not job.is_over)
+    troubled = sorted((job for job in status.jobs if job.state != "COMPLETED"), key=_reading_order)
     failed_steps = {job.task.job.step for job in troubled if job.is_over}
     troubled = [job for job in troubled if failed_steps.isdisjoint(job.task.job.after)]
     causes: dict[str, Cause] = {}
     for job in troubled[:_MOST_JOBS_READ]:
-        for cause in diagnose(job.task.logs, facts_of(job), job.task.log_offset):
+        logs, offset = (job.task.job_logs, 0) if was_left_out(job) else (job.task.logs, job.task.log_offset)
+        for cause in diagnose(logs, facts_of(job), offset):
             causes.setdefault(cause.cause, cause._replace(fix=_in_the_original(cause.fix, status.run)))
     for trial in filter(None, {job.task.submission.trial for job in troubled if job.reason == TRIAL_NOT_PASSED}):
         with suppress(Refusal):  # Its folder may have been removed.
             causes |= {cause.cause: cause for each in poll([Run.open(Path(trial))]).runs for cause in explained(each)}
     return list(causes.values())
+
+
+def _reading_order(job: JobStatus) -> tuple[bool, bool]:
+    return not job.is_over, was_left_out(job)
 
 
 def _in_the_original(fix: str, run: Run) -> str:

@@ -6,9 +6,10 @@ from hpcjobs.core.locations import file_name
 from hpcjobs.core.variables import variables
 from hpcjobs.planning.header import warning_seconds
 from hpcjobs.planning.job import Job
+from hpcjobs.planning.stall import grace_seconds, is_watched
 from hpcjobs.render import software
 from hpcjobs.render.jinja import fill
-from hpcjobs.render.resources import counts_cpus, is_multi_node, size_variables, zip_path
+from hpcjobs.render.resources import counts_cpus, is_multi_node, port_offset, size_variables, zip_path
 from hpcjobs.render.supervision import (
     has_ending,
     has_own_launcher,
@@ -33,7 +34,9 @@ def render_environment(job: Job) -> str:
     return paragraphs(
         lines("set -eo pipefail", software.FAIL if can_fail else ""),
         _start(job),
+        fill("stall_warning") if is_watched(job) else "",
         _requeue(job),
+        _retry(job),
         render_modules(job),
         folder_and_variables(job),
         activation,
@@ -103,7 +106,7 @@ def _start(job: Job) -> str:
     assignments = [f"{name}={value}" for name, value in size_variables(job).items()]
     if job.on_slurm and not launches_itself:
         assignments.append("MASTER_ADDR" if is_spread else "MASTER_ADDR=${SLURMD_NODENAME:-127.0.0.1}")
-        assignments.append(f"MASTER_PORT=$(({_FIRST_PORT} + ${{SLURM_JOB_ID-$$}} % {_PORT_COUNT}))")
+        assignments.append(f"MASTER_PORT=$(({_FIRST_PORT} + {port_offset(job, _PORT_COUNT)}))")
     is_unbuffered = not job.recipe.exact or has_own_launcher(job)
     tracked = {
         "start": True,
@@ -111,6 +114,8 @@ def _start(job: Job) -> str:
         "ranks": job.log_ranks > 1,
         "requeue": requeues(job),
         "hosts" if is_spread else "host": not job.on_slurm,
+        f"stall={job.recipe.stall},grace={grace_seconds(job)}": is_watched(job),
+        "spread": is_watched(job) and is_spread,
     }
     stale = [kind for option, kind in _MEMORY_KINDS.items() if option not in job.directives]
     return fill(
@@ -134,6 +139,7 @@ def _start(job: Job) -> str:
         master_address=job.cluster.master_address and word(job.cluster.master_address),
         first_port=_FIRST_PORT,
         port_count=_PORT_COUNT,
+        port_step=job.pack.shape.parallel if job.pack else 1,
         named_port=_FIRST_PORT + zlib.crc32(job.recipe.name.encode(errors="replace")) % _PORT_COUNT,
         stale_memory=stale,
         has_cpus_per_gpu="cpus-per-gpu" in job.directives,
@@ -146,7 +152,7 @@ def _requeue(job: Job) -> str:
     warning = warning_seconds(job.recipe)
     return fill(
         "requeue_start",
-        on_slurm=job.on_slurm,
+        on_slurm=requeues(job),
         is_array=bool(job.request.array),
         patience=warning - min(warning // 4, _LONGEST_MARGIN),
         streams=["", " >&2"] if "error" in job.directives else [""],
@@ -154,6 +160,14 @@ def _requeue(job: Job) -> str:
         is_adapted=job.is_adapted,
         node_zip=zip_path(job),
     )
+
+
+def _retry(job: Job) -> str:
+    if not (job.recipe.retry and job.on_slurm):
+        return ""
+    from hpcjobs.render.retry import retry_line
+
+    return retry_line(job, job.recipe.retry, _root(job))
 
 
 def _finish(job: Job) -> str:
@@ -167,5 +181,6 @@ def _finish(job: Job) -> str:
         has_teardown=has_teardown(job),
         restores=left_for_teardown(job) is not None,
         requeues=requeues(job),
+        has_stall=is_watched(job),
         on_slurm=job.on_slurm,
     )

@@ -14,12 +14,16 @@ _KEEP_THE_REST = '\n__path__ = __import__("pkgutil").extend_path(__path__, __nam
 
 
 def bookkeeping() -> str:
-    return (bundled("templates") / BOOKKEEPING_NAME).read_text(encoding="utf-8")
+    return "\n".join(map(_template, (BOOKKEEPING_NAME, "hpcjobs.progress.sh", "hpcjobs.stall.sh")))
+
+
+def _template(name: str) -> str:
+    return (bundled("templates") / name).read_text(encoding="utf-8")
 
 
 def signal_forwarding() -> str:
-    """The last part of hpcjobs.sh, for a script that cannot do without it."""
-    return bookkeeping().partition("\n# ---- Signals\n")[2].partition("\n\n")[2].rstrip("\n")
+    """The part of hpcjobs.sh on signals, for a script that cannot do without it."""
+    return _template(BOOKKEEPING_NAME).partition("\n# ---- Signals\n")[2].partition("\n\n")[2].rstrip("\n")
 
 
 def node_zip() -> bytes:

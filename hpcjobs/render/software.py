@@ -18,7 +18,7 @@ TAKE_VARIABLES = """while IFS= read -rd '' -u 9 _variable; do export "${_variabl
 
 
 def python_path(job: Job) -> str:
-    startup = f":{zip_path(job)}/hpcjobs/runtime/startup" if job.is_adapted else ""
+    startup = f":{zip_path(job)}/hpcjobs/runtime/startup" if job.is_adapted or job.recipe.stall else ""
     return f"PYTHONPATH={zip_path(job)}{startup}${{PYTHONPATH:+:$PYTHONPATH}}"
 
 

@@ -13,7 +13,7 @@ from hpcjobs.spec.recipe import Recipe
 
 RULES = all_rules()
 # These have no phrase, state or reason of their own; other tests reach them.
-CHOSEN_BY_CODE = {"no-log", "no-log-folder", "rank-failed", "unknown", "waiting-for-another-reason"}
+CHOSEN_BY_CODE = {"hung", "no-log", "no-log-folder", "rank-failed", "unknown", "waiting-for-another-reason"}
 
 
 @cache
@@ -72,6 +72,7 @@ def test_texts_use_only_names_that_every_phrase_captures():
     for rule in RULES.values():
         used = {name for _, name, _, _ in Formatter().parse(rule.cause + rule.fix + rule.brief) if name}
         used -= {"exception", "type", "place", "at", "package", "line", *["path"] * bool(rule.conditions.paths)}
+        used -= {"silence", "finding", "advice", "where"} if rule.id == "stalled" else set()
         assert all(used <= phrase.regex.groupindex.keys() for phrase in rule.matches + rule.hints), rule.id
         assert {*rule.explains, *rule.refines} <= RULES.keys(), rule.id
         assert bool(rule.refines) >= any(rule.conditions), rule.id

@@ -1,1 +1,1 @@
-"""A job with `framework` and `requeue` has this folder on PYTHONPATH."""
+"""A job with `framework` and `requeue`, or with `stall`, has this folder on PYTHONPATH."""
