@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from hpcjobs.api.recipes import Notify, Recipe, Source, loaded, stop_on_errors
 from hpcjobs.backends import backend_named
-from hpcjobs.checks.whereabouts import sees_files_of
 from hpcjobs.core.findings import Finding, Place, refusal
 from hpcjobs.lifecycle.sooner import Sooner, sooner_elsewhere
 from hpcjobs.lifecycle.soonest import Ranked, place_soonest, with_detected_profile
 from hpcjobs.planning.inputs import Inputs, with_current_builds
+from hpcjobs.slurm.environment import is_login_node
 
 __all__ = ["Ranked", "Ranking", "rank_placements"]
 
@@ -56,7 +56,7 @@ def wants_soonest(recipe: Recipe, backend: str, soonest: bool | None) -> bool:
     if backend_named(backend).runs_here or isinstance(recipe, _Placed):
         return False
     if soonest is None:  # A default must not get in the way of a dry run on a laptop.
-        return recipe._inputs.loaded.config.soonest and sees_files_of(recipe._inputs.cluster)
+        return recipe._inputs.loaded.config.soonest and is_login_node()
     return soonest
 
 
@@ -75,7 +75,7 @@ def look_for_sooner(recipe: Recipe, backend: str) -> Sooner | None:
     inputs = recipe._inputs
     step = inputs.loaded.steps[0]
     was_chosen = isinstance(recipe, _Placed) and not (step.recipe.partition or "partition" in step.recipe.sbatch)
-    if was_chosen or backend_named(backend).runs_here or not sees_files_of(inputs.cluster):
+    if was_chosen or backend_named(backend).runs_here or not is_login_node():
         return None
     inputs = with_current_builds(inputs, os.environ) if _is_locked(inputs) else inputs
     return sooner_elsewhere(inputs, step, _HINT_SECONDS)

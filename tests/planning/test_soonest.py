@@ -22,7 +22,7 @@ SILENT = subprocess.TimeoutExpired("sbatch", 2)
 
 @pytest.fixture
 def slurm(project, monkeypatch):
-    monkeypatch.setattr("hpcjobs.api.placing.sees_files_of", lambda _: True)
+    monkeypatch.setattr("hpcjobs.api.placing.is_login_node", lambda: True)
     slurm = Slurm(monkeypatch)
     slurm.answers["sbatch"] = "12\n"
     return slurm
@@ -164,6 +164,7 @@ def test_a_locked_environment_is_synced_before_its_torch_decides(slurm, load, pr
 
     monkeypatch.setattr("hpcjobs.lifecycle.sync.sync_environments", sync)
     project.write("pyproject.toml", "")
+    project.write("uv.lock", "")
     recipe = load("uv: true")
     assert ["k80", "p100"] in [each.gpus for each in api.rank_placements(recipe, sync=False).placements]
     ranking = api.rank_placements(recipe).placements
