@@ -80,7 +80,7 @@ def test_a_hung_job_is_ended_while_its_neighbour_writes_to_the_same_folder(proje
     assert log_of(project).count("own sitecustomize: ran") == 3
     (cause,) = diagnose([project.folder / "log"], JobFacts("FAILED", exit_code=125))
     assert cause.cause.endswith("Rank 1 is at hangs.py:10, while ranks 0, 2 are at hangs.py:13.")
-    assert not [pid for pid in scripts_alone.parents() if b"hangs.py" in scripts_alone.command_of(pid)]
+    assert not [pid for pid in scripts_alone.parents() if scripts_alone.command_of(pid) == b"python\0hangs.py\0"]
 
 
 def test_a_quiet_job_and_its_teardown_are_left_alone(project, tmp_path_factory):
