@@ -41,21 +41,21 @@ def no_time(job: Job, wording: Wording) -> Iterator[Finding]:
 
 def ambiguous_unit(key: str, text: str, place: Place, wording: Wording) -> Iterator[Finding]:
     """`text` is the value as it was typed, for a key that holds a time or an amount of memory."""
-    if key != "time" and lacks_memory_unit(text, is_per_cpu=key.endswith("cpu")):
+    if key not in ("time", "stall") and lacks_memory_unit(text, is_per_cpu=key.endswith("cpu")):
         message = f"{wording.setting(key, text)} has no unit, so it is {text} megabytes"
         yield warning("ambiguous-memory", place, message, f"write `{text}G`, or `{text}M`", Changes({key: f"{text}G"}))
-    elif key == "time" and (match := re.fullmatch(r"(\d{1,9}):(\d{1,9})", text)):
+    elif key in ("time", "stall") and (match := re.fullmatch(r"(\d{1,9}):(\d{1,9})", text)):
         seconds = int(match[1]) * 60 + int(match[2])
         if seconds and (int(match[1]) or not wording.is_script):  # A script has no other way to write seconds.
             as_read, as_hours = short_time(seconds), short_time(seconds * 60)
             message = f"Slurm reads `{text}` as minutes and seconds, which is {as_read}"
             fix = f"write {wording.setting(key, as_hours)} for hours, or {wording.setting(key, as_read)}"
-            yield warning("ambiguous-time", place, message, fix, Changes(time=as_hours))
+            yield warning("ambiguous-time", place, message, fix, Changes({key: as_hours}))
 
 
 def ambiguous_units(job: Job) -> Iterator[Finding]:
     origins = job.recipe.origins
-    for key in ("time", "memory", "gpus.min_memory", "sbatch.mem", "sbatch.mem-per-gpu", "sbatch.mem-per-cpu"):
+    for key in "time stall memory gpus.min_memory sbatch.mem sbatch.mem-per-gpu sbatch.mem-per-cpu".split():
         for finding in ambiguous_unit(key, origins.spelling(key).strip(), origins.place(key), Wording()):
             if key == "time" and origins.has("sbatch.time"):
                 finding = finding._replace(changes=Changes({"sbatch.time": finding.changes["time"]}))

@@ -20,9 +20,9 @@ RULE_IDS = """
     no-profile no-time node-count node-limit node-local not-a-command not-a-program not-in-snapshot not-synced
     partition-closed partition-limit pasted-character precision-unsupported preflight-skipped project-not-named
     qos-limit qos-refused rank-in-batch-shell requeue-conflict retry-unavailable shared-gpus shared-job-id shell-in-text
-    slurm-refused starts-sooner sync-in-job syntax-error task-count time-required torch-no-kernels torchrun-per-task
-    unclosed-quote uneven-cpus unknown-gpu unknown-option unknown-partition unknown-rule unknown-torch-build
-    unread-value unset-in-job unset-in-launch unwritable-log workers-end-early
+    slurm-refused stall-has-no-effect starts-sooner sync-in-job syntax-error task-count time-required torch-no-kernels
+    torchrun-per-task unclosed-quote uneven-cpus unknown-gpu unknown-option unknown-partition unknown-rule
+    unknown-torch-build unread-value unset-in-job unset-in-launch unwritable-log workers-end-early
 """.split()
 
 
@@ -92,6 +92,10 @@ def _check_tools(job: Job, environ: Mapping[str, str]) -> Iterator[Finding]:
         from hpcjobs.checks.retry import check_retry
 
         yield from check_retry(job, job.recipe.retry)
+    if job.recipe.stall:
+        from hpcjobs.checks.stall import check_stall
+
+        yield from check_stall(job)
     if job.on_slurm and (job.recipe.requeue or job.recipe.framework):
         from hpcjobs.checks.frameworks import check_trainers
 
