@@ -15,7 +15,7 @@ from hpcjobs.core.locations import home
 from hpcjobs.remote.link import laptop
 
 _COMMANDS = """
-    init render submit check try shell status logs why report cancel resume rerun clean import cluster free gpus
+    init render submit check try shell status logs why report pull cancel resume rerun clean import cluster free gpus
     recipes schema completion
 """.split()
 _WITHOUT_A_CONNECTION = ("render", "check", "import", "gpus", "recipes", "schema")

@@ -1,8 +1,16 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
 from hpcjobs import api
 from hpcjobs.cli import completion
 from hpcjobs.cli.common import json_option, print_json, report, tell
+from hpcjobs.remote.link import laptop
+
+if TYPE_CHECKING:
+    from hpcjobs.remote.channel import Message
+    from hpcjobs.remote.client import LoginNode
 
 
 @click.command("report", short_help="Show a run's results and efficiency, or compare runs.")
@@ -15,7 +23,7 @@ from hpcjobs.cli.common import json_option, print_json, report, tell
     metavar="PATH",
     is_flag=False,
     flag_value="",
-    help="Write a page with plots; by default into the first run's folder.",
+    help="Write a page with plots; by default into the first run's folder, or with a host into this one.",
 )
 @json_option
 def command(
@@ -34,7 +42,12 @@ def command(
         raise click.UsageError("give --csv or --json, not both")
     result = api.report(*runs, sort=sort, columns=[name.strip() for name in wanted.split(",")] if wanted else ())
     report(result.findings)
-    if html is not None:
+    if html is not None and (channel := laptop()):
+        from hpcjobs.cli.outputs import for_laptop
+
+        with for_laptop(channel, "page", result.as_json()["runs"]) as folder:
+            result.write_html(folder / "page")
+    elif html is not None:
         tell(f"wrote {result.write_html(html)}")
     if as_json:
         print_json(result.as_json())
@@ -46,3 +59,14 @@ def command(
             tell(
                 "CPU and memory use are not known: that needs Slurm's accounting, and an ended job that it has sampled"
             )
+
+
+def on_laptop(channel: "LoginNode", message: "Message") -> None:
+    from hpcjobs.cli.outputs import own_parameters, received, write_all
+    from hpcjobs.remote.files import checked_run_id
+
+    runs, files = received(message)
+    usual = f"{'comparison' if runs[1:] else 'report'}-{checked_run_id(runs[0])}.html"
+    path = Path(own_parameters(command, channel)["html"] or usual)
+    write_all({path: files["page"]})
+    tell(f"wrote {path}")

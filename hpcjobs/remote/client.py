@@ -20,7 +20,12 @@ from hpcjobs.remote.settings import settings_for
 from hpcjobs.remote.ssh import Session, Unreachable
 
 # What else the login node may ask for: `module:function` by kind of message, called with the channel and the message.
-HANDLERS: dict[str, str] = {}
+HANDLERS = {
+    "pull": "hpcjobs.cli.pull:on_laptop",
+    "page": "hpcjobs.cli.report:on_laptop",
+    "scripts": "hpcjobs.cli.render:on_laptop",
+    "shell": "hpcjobs.cli.shell:on_laptop",
+}
 
 
 class _Ended(Exception):

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import re
 import sys
 import time
 import zlib
@@ -167,6 +168,13 @@ def checked_name(name: str) -> str:
     if "\0" in name or not {"", ".", ".."}.isdisjoint(name.split("/")):
         raise unsafe(name)
     return name
+
+
+def checked_run_id(run: str) -> str:
+    """One that came from the other side, to name a file after."""
+    if not re.fullmatch(r"\d{8}-[\w.+-]+", run):
+        raise unsafe(run)
+    return run
 
 
 def unsafe(name: str) -> Refusal:

@@ -1,0 +1,88 @@
+"""Whole commands from a laptop: what a job finds of the project, and the files that come back."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.remote.test_sending import commit
+from tests.support import until
+
+LOCAL = ("--backend", "local", "--json")
+
+
+def copy_of(laptop):
+    (copy,) = laptop.login.glob(".hpcjobs/projects/[!.]*")
+    return copy
+
+
+def test_each_run_keeps_its_code_and_finds_what_was_put_on_the_cluster(laptop, tmp_path):
+    gate = tmp_path / "gate"
+    recipe = f"time: 5m\nenv_file: .env\nsetup: until [[ -e {gate} ]]; do sleep 0.1; done\nrun: bash train.sh\n"
+    laptop.write("job.yaml", recipe)
+    laptop.write("train.sh", "echo first $TOKEN $(<data/set)")
+    laptop.write(".gitignore", ".env\ndata/\n")
+    laptop.write(".env", "TOKEN=laptop")
+    head = commit()
+    refused, copy = laptop.there("submit", "job.yaml", *LOCAL), copy_of(laptop)
+    assert ".env: note: this was not sent, as it is ignored" in refused.err
+    assert f"to {copy}/.env on the cluster" in refused.err
+    (copy / ".env").write_text("TOKEN=cluster")
+    (copy / "data").mkdir()
+    (copy / "data/set").write_text("by-hand")
+    try:
+        with laptop.start("submit", "job.yaml", "--wait", *LOCAL) as waiting:
+            until(lambda: list(laptop.login.glob(".hpcjobs/runs/*/started")))
+            laptop.write("train.sh", "echo second")
+            second = laptop.there("submit", "job.yaml", *LOCAL).ok().json  # The one that waits does not hold it up.
+            gate.touch()
+            first = json.loads(waiting.communicate()[0])
+    finally:
+        gate.touch()
+    assert "first cluster by-hand" in Path(first["jobs"][0]["log"]).read_text()
+    assert (first["code"]["commit"], first["code"]["dirty"]) == (head, False)
+    assert Path(second["dir"], "code/train.sh").read_text() == "echo second"
+    again = laptop.there("rerun", first["run"], "--wait", *LOCAL).ok()
+    assert "first cluster by-hand" in again.err
+    laptop.write("train.sh", "echo third")
+    current = laptop.there("rerun", first["run"], "--code", "current", "--wait", *LOCAL).ok()
+    assert "third" in current.err
+    assert current.json["code"]["dirty"]
+
+
+def test_a_command_waits_while_another_has_yet_to_take_its_snapshot(laptop):
+    laptop.write("job.yaml", "time: 5m\nrun: hostname\n")
+    laptop.there("check", "job.yaml").ok()
+    copy = copy_of(laptop)
+    hold = "import fcntl, sys; file = open(sys.argv[1], 'a'); fcntl.lockf(file, fcntl.LOCK_EX); print(); input()"
+    command = [sys.executable, "-uc", hold, copy.with_name(f".{copy.name}") / "lock"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        laptop.write("new.py", "")
+        with laptop.start("check", "job.yaml") as waiting:
+            assert "waiting for another command" in waiting.stderr.readline()
+            assert not (copy / "new.py").exists()
+            other.communicate(b"\n")
+            waiting.communicate()
+    assert (waiting.returncode, (copy / "new.py").exists()) == (0, True)
+
+
+def test_results_and_pages_come_to_the_laptop_and_do_not_travel_back(laptop):
+    laptop.write("job.yaml", """time: 5m\nrun: echo 1 >"$HPCJOBS_RUN_DIR/it's é.txt"; echo hello\n""")
+    run = laptop.there("submit", "job.yaml", "--wait", *LOCAL).ok().json["run"]
+    done = laptop.there("pull", "--json").ok().json
+    assert (done["dir"], done["findings"]) == (str(laptop.folder / run), [])
+    assert (laptop.folder / run / "it's é.txt").read_text() == "1\n"
+    laptop.write("mine/job.log", "mine")
+    assert "mine/job.log: warning: not fetched" in laptop.there("pull", run, "-omine").ok().err
+    assert laptop.there("report", "--html").ok().err == f"wrote report-{run}.html\n"
+    assert run in (laptop.folder / f"report-{run}.html").read_text()
+    laptop.there("report", "--html", f"report-{run}.html").ok()
+    assert "hpcjobs did not write it" in laptop.there("report", "--html", "job.yaml").err
+    for output, more in (("one.sh", ()), ("several", ("--sweep", "time=1m,2m"))):
+        arguments = ("render", "job.yaml", *more, "-o")
+        said = laptop.hpcjobs(*arguments, f"../here/{output}").ok().err
+        assert laptop.there(*arguments, f"../far/{output}").ok().err == said.replace("../here", "../far")
+    assert laptop.run("diff", "-r", "-x", "*.zip", "../here", "../far").ok()
+    assert (laptop.folder / "../far/hpcjobs.zip").exists()
+    assert not (copy_of(laptop) / run).exists()
