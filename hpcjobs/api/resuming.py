@@ -13,7 +13,7 @@ from hpcjobs.lifecycle import resume as resuming
 from hpcjobs.lifecycle import shape
 from hpcjobs.lifecycle.change import outdated_node_files, staged
 from hpcjobs.lifecycle.code import changed_in_source, source_of, workdir_of
-from hpcjobs.lifecycle.drift import drift
+from hpcjobs.lifecycle.drift import drift, only_in_source
 from hpcjobs.lifecycle.stored import in_snapshot, load_stored, read_origin, working_in
 from hpcjobs.lifecycle.submit import Earlier, submit_plan
 from hpcjobs.planning.inputs import Inputs
@@ -64,7 +64,9 @@ def resume(
         is_alone = _require_no_job_in_the_way(whole, is_renewed, force)
         inputs, plan = _revised(todo.run, assignments, is_resumed=True, is_renewed=is_renewed)
         steps = {job.task.job.step for job in todo.jobs} if todo.jobs else {job.step for job in plan.jobs}
-        stop_on_errors(shape.without_effect(inputs, steps, todo.run.record.has_snapshot and not is_renewed), notify)
+        is_kept = todo.run.record.has_snapshot and not is_renewed
+        missing = only_in_source(todo.run, plan, assignments) if is_kept else ()
+        stop_on_errors(dict.fromkeys([*shape.without_effect(inputs, steps, is_kept), *missing]), notify)
         plan = _checked(todo.run, inputs, plan, todo.backend, check, is_renewed, is_alone, notify)
         with staged(todo.run, todo.number, inputs, plan, is_renewed, notify) as change:
             submission = resuming.resume(todo, notify, change)
@@ -83,16 +85,17 @@ def rerun(
 ) -> Run:
     """A new run from this one's latest recipe and a copy of its snapshot, with the same backend unless one is given."""
     _check_arguments(backend, code)
-    notify, is_renewed = notify or warn, code == "current"
+    notify, assignments, is_renewed = notify or warn, _assignments(overrides), code == "current"
     status = polled(run)[0]
     old, last = status.run, status.last_submission
     resuming.refuse_trial(old)
     name = backend or (last.backend if last else "sbatch")
     with working_in(_folder_to_submit_from(old, is_renewed, notify)):
-        inputs, plan = _revised(old, _assignments(overrides), is_resumed=False, is_renewed=is_renewed)
+        inputs, plan = _revised(old, assignments, is_resumed=False, is_renewed=is_renewed)
         is_copied = old.record.has_snapshot and not is_renewed and any(job.snapshot for job in plan.jobs)
         doubts = shape.without_effect(inputs, [job.step for job in plan.jobs], is_copied)
-        stop_on_errors([*drift(old, [], is_renewed, "rerun"), *doubts], notify)
+        missing = only_in_source(old, plan, assignments) if is_copied else ()
+        stop_on_errors(dict.fromkeys([*drift(old, [], is_renewed, "rerun"), *doubts, *missing]), notify)
         plan = _checked(old, inputs, plan, name, check, not is_copied, True, notify)
         earlier = Earlier(read_origin(old), old if is_copied else None)
         return submitted_run(*submit_plan(inputs, plan, name, notify, note, earlier))

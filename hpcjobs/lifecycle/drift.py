@@ -1,13 +1,17 @@
 """What a user may expect a run to take up when it is submitted again, and what it takes up unasked."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from hpcjobs.checks.registry import not_ignored
 from hpcjobs.core.findings import Finding, Place, Refusal, counted, note, warning
-from hpcjobs.lifecycle.code import changed_in_source, source_of
+from hpcjobs.lifecycle.code import changed_in_source, source_of, workdir_of
+from hpcjobs.lifecycle.outputs import is_output_option, named_paths
 from hpcjobs.lifecycle.snapshot import listed
 from hpcjobs.lifecycle.stored import is_edited, read_origin
+from hpcjobs.planning.plan import Plan
 from hpcjobs.runs.folder import Run
 from hpcjobs.runs.labels import read_labels
 from hpcjobs.runs.status import JobStatus
@@ -34,3 +38,14 @@ def drift(run: Run, jobs: list[JobStatus], is_renewed: bool, command: str) -> It
         new = " ".join(f"{key}={text}" for key, text in origin.overrides.items() if had.get(key) != text)
         message = f"the run has been changed since the last start of {counted(len(behind), 'job')} that it now submits"
         yield note("changed", place, f"{message}: {new}" if new else message, "")
+
+
+def only_in_source(run: Run, plan: Plan, assignments: Sequence[str]) -> Iterator[Finding]:
+    """For a run that keeps its snapshot: the files that a change names, and that the job will not find there."""
+    source, copy = source_of(run) / workdir_of(run.path), run.path / "workdir"
+    for job in (job for job in plan.jobs if job.snapshot):
+        words = (word for option, word in named_paths(job) if not is_output_option(option))
+        for word in (word for word in words if any(word in each for each in assignments)):
+            if os.path.exists(source / word) and not os.path.exists(copy / word):
+                message, fix = f"the job names {word}, which is not in the snapshot", "add `--code current`"
+                yield from not_ignored(job, [warning("not-in-snapshot", Place("--set"), message, fix)])

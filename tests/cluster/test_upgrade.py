@@ -1,5 +1,6 @@
 """A run that a released hpcjobs submitted, and that is still going, is taken over by this one."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -76,3 +77,24 @@ def test_it_is_cancelled(login, released):
     run = login.run(*released, "submit", "job.yaml", "--json").ok().json["run"]
     login.hpcjobs("cancel", run).ok()
     assert (login.status(run)["state"], login.sh("squeue -h")) == ("CANCELLED", "")
+
+
+@pytest.mark.parametrize("backend", ["sbatch", "submitit"])
+def test_it_is_resumed_with_a_change_and_rerun(login, released, backend):
+    login.write("train.sh", 'echo "old $N $OK"; echo "saved $N" >"state-$N"; test "$N" = 1\n')
+    login.write("job.yaml", "snapshot: true\nsweep: {env.N: [1, 2]}\nenv: {OK: 0}\nrun: bash train.sh\n")
+    run = login.run(*released, "submit", "job.yaml", "--json", "--backend", backend).ok().json["run"]
+    login.hpcjobs("logs", "-f", run).ok()
+    login.write("train.sh", 'cat "state-$N"; test "$OK" = 1\n')
+
+    failed = login.hpcjobs("resume", run, "--set", "env.OK=1", "--set", "memory=1G", "--wait")
+    assert (failed.status, "old 2 1\n" in failed.out, "train.sh [source-changed]" in failed.err) == (1, True, True)
+    copied = login.hpcjobs("rerun", run, "--set", "sbatch.begin=now+1hour", "--json").ok().json
+    assert sorted(path.name for path in Path(copied["dir"], "code").iterdir()) == ["job.yaml", "lab.yaml", "train.sh"]
+    assert "saved 2\n" in login.hpcjobs("resume", run, "--code", "current", "--wait").ok().out
+    assert re.findall("old.*|saved.*", login.hpcjobs("logs", run, "--attempt", "1").ok().out) == ["old 1 0", "old 2 0"]
+    jobs = login.hpcjobs("report", run, "--json").ok().json["jobs"]
+    assert [job["values"] for job in jobs] == [
+        {"env.N": "1", "env.OK": "0"},
+        {"env.N": "2", "env.OK": "1", "memory": "1G"},
+    ]
