@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hpcjobs.api.cleaning import Cleaning, clean
     from hpcjobs.api.first_steps import Initialised, init
     from hpcjobs.api.placing import Ranked, Ranking, rank_placements
+    from hpcjobs.api.pulling import Pulled, pull
     from hpcjobs.api.recipes import Recipe, load, render, render_all, write_scripts
     from hpcjobs.api.reports import Report, report
     from hpcjobs.api.history import Attempt, attempt_log, attempts
@@ -48,11 +49,11 @@ if TYPE_CHECKING:
 # fmt: off
 __all__ = [
     "Attempt", "Cancelled", "Checked", "Cleaning", "Diagnosis", "Finding", "Free", "FreeGpus", "Imported",
-    "Initialised", "Job", "Ranked", "Ranking", "Recipe", "Refusal", "Report", "Run", "Runs", "Status", "Trial", "Tried",
-    "attempt_log", "attempts", "cancel", "check", "check_paths", "clean", "detect_cluster", "dry_run", "follow", "free",
-    "gpus", "import_script", "init", "list_clusters", "list_recipes", "list_runs", "load", "logs", "rank_placements",
-    "recipe_text", "render", "render_all", "report", "rerun", "resume", "schema", "set_note", "shell", "show_cluster",
-    "status", "submit", "try_recipe", "why", "write_scripts",
+    "Initialised", "Job", "Pulled", "Ranked", "Ranking", "Recipe", "Refusal", "Report", "Run", "Runs", "Status",
+    "Trial", "Tried", "attempt_log", "attempts", "cancel", "check", "check_paths", "clean", "detect_cluster", "dry_run",
+    "follow", "free", "gpus", "import_script", "init", "list_clusters", "list_recipes", "list_runs", "load", "logs",
+    "pull", "rank_placements", "recipe_text", "render", "render_all", "report", "rerun", "resume", "schema", "set_note",
+    "shell", "show_cluster", "status", "submit", "try_recipe", "why", "write_scripts",
 ]
 # fmt: on
 
@@ -68,6 +69,7 @@ _MODULES = {
     "placing": "Ranked Ranking rank_placements",
     "availability": "Free FreeGpus free",
     "cleaning": "Cleaning clean",
+    "pulling": "Pulled pull",
     "reports": "Report report",
     "first_steps": "Initialised init",
     "catalogues": "detect_cluster gpus list_clusters list_recipes recipe_text schema show_cluster",
