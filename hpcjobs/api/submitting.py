@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from hpcjobs.api.placing import look_for_sooner, placed
@@ -63,17 +63,23 @@ def dry_run(
     return render_scripts(checked_plan(recipe, backend, notify, check=check, strict=strict, dry_run=True))
 
 
-def shell(recipe: Recipe | Source, *, notify: Notify = None) -> int:
-    """Run a shell with the recipe's resources on this process's own input and output, and return its exit status."""
-    from hpcjobs.lifecycle.interactive import open_shell, plan_shell
+def shell(recipe: Recipe | Source, *, forward: Sequence[int | str] = (), notify: Notify = None) -> int:
+    """Run a shell with the recipe's resources on this process's own input and output, and return its exit status.
 
+    Each of `forward`, such as `8888` or `"9000:8888"`, makes a port of this machine lead to one of the node.
+    """
+    from hpcjobs.lifecycle.interactive import plan_shell
+    from hpcjobs.remote.ports import read_forward
+    from hpcjobs.remote.terminal import open_shell
+
+    forwards = [read_forward(each) for each in forward]
     inputs, is_terminal = loaded(recipe)._inputs, sys.stdin.isatty()
     plan = plan_shell(inputs, is_terminal)
     stop_on_errors(check_plan(plan, os.environ, see_files=True), notify)
     doubts: list[Finding] = []
     _synced(plan, notify, doubts)
     stop_on_errors(doubts, notify)
-    return open_shell(plan.jobs[0], inputs.loaded.config.runs_dir, is_terminal)
+    return open_shell(plan.jobs[0], inputs.loaded.config.runs_dir, is_terminal, forwards, notify or _warn)
 
 
 def checked_plan(
