@@ -79,7 +79,7 @@ def shell(recipe: Recipe | Source, *, forward: Sequence[int | str] = (), notify:
     doubts: list[Finding] = []
     _synced(plan, notify, doubts)
     stop_on_errors(doubts, notify)
-    return open_shell(plan.jobs[0], inputs.loaded.config.runs_dir, is_terminal, forwards, notify or _warn)
+    return open_shell(plan.jobs[0], inputs.loaded.config.runs_dir, is_terminal, forwards, notify or warn)
 
 
 def checked_plan(
