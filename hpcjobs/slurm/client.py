@@ -1,4 +1,4 @@
-"""Calling Slurm's commands: sbatch, salloc, squeue and scancel."""
+"""Calling Slurm's commands: sbatch, squeue and scancel."""
 
 import contextlib
 import os
@@ -117,15 +117,6 @@ def expected_start(script: str) -> int | None:
         return estimated_start(script)
     except SlurmError:
         return None
-
-
-def interactive_step(options: Sequence[str], command: Sequence[str], is_terminal: bool) -> int:
-    """Wait for an allocation, and run `command` on its first node. That step leaves the resources free for others."""
-    step = ["srun", "--interactive", "--preserve-env", *["--pty"] * is_terminal, *command]
-    try:
-        return subprocess.run(["salloc", *options, *step], env=without_leaks(os.environ), check=False).returncode
-    except OSError as problem:
-        raise SlurmError(f"cannot run salloc: {problem.strerror}") from None
 
 
 _FIELDS = ("JobArrayID", "State", "exit_code", "RestartCnt", "Reason", "Name", "STDOUT", "Command", "NodeList")
