@@ -41,6 +41,7 @@ def plan_shell(inputs: Inputs, is_terminal: bool) -> Plan:
         output=None,
         mail=None,
         requeue=None,
+        stall=None,
         snapshot=None,
         ignore=(*recipe.ignore, "idle-nodes"),
         sbatch={name: values for name, values in recipe.sbatch.items() if name not in _BATCH_ONLY},
@@ -97,8 +98,3 @@ def allocation_for(job: Job, runs_dir: Path | None, is_terminal: bool) -> Iterat
         # What the user left in $HPCJOBS_RUN_DIR stays.
         if set(os.listdir(folder)) <= {"shell.sh", ZIP_NAME, BOOKKEEPING_NAME, EXIT_STATUS, STARTED, GPU_USE}:
             shutil.rmtree(folder)
-
-
-def open_shell(job: Job, runs_dir: Path | None, is_terminal: bool) -> int:
-    with allocation_for(job, runs_dir, is_terminal) as allocation:
-        return allocation.run()
