@@ -14,7 +14,8 @@ from hpcjobs.lifecycle import shape
 from hpcjobs.lifecycle.change import outdated_node_files, staged
 from hpcjobs.lifecycle.code import changed_in_source, source_of, workdir_of
 from hpcjobs.lifecycle.drift import drift, only_in_source
-from hpcjobs.lifecycle.stored import in_snapshot, load_stored, read_origin, working_in
+from hpcjobs.lifecycle.snapshot_view import in_snapshot
+from hpcjobs.lifecycle.stored import load_stored, read_origin, working_in
 from hpcjobs.lifecycle.submit import Earlier, submit_plan
 from hpcjobs.planning.inputs import Inputs
 from hpcjobs.planning.plan import Plan, make_plan

@@ -6,17 +6,13 @@ import re
 import zlib
 from collections import abc
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hpcjobs.core.files import write_atomically
 from hpcjobs.core.findings import Place, Refusal, refusal
-from hpcjobs.core.variables import escape, variables
-from hpcjobs.planning.inputs import Inputs, load_inputs, with_current_builds
-from hpcjobs.planning.installed_torch import is_prefix
-from hpcjobs.planning.plan import Plan
-from hpcjobs.planning.projects import locked_project
+from hpcjobs.core.variables import variables
+from hpcjobs.planning.inputs import Inputs, load_inputs
 from hpcjobs.runs.folder import ORIGIN, Run, read_record, write_record
 from hpcjobs.runs.labels import Labels, read_labels
 from hpcjobs.runs.settings import STORED_BYTES, leaves, overrides_in
@@ -125,31 +121,3 @@ def working_in(folder: str) -> Iterator[None]:
         yield
     finally:
         enter(before)
-
-
-def in_snapshot(inputs: Inputs, plan: Plan, source: Path, copy: Path) -> Inputs:
-    """For the checks alone: jobs that name the snapshot as their `workdir`, and their environments by whole paths."""
-
-    def whole(path: str) -> str:
-        return path if re.match(r"[/~$]|[\w-]+:", path) else f"{escape(str(source))}/{path}"
-
-    def moved(recipe: Recipe) -> Recipe:
-        changes: dict[str, Any] = {
-            "workdir": escape(str(copy)),
-            "env": {"HPCJOBS_SOURCE_DIR": escape(str(source)), **recipe.env},
-            "env_file": tuple(map(whole, recipe.env_file)),
-            "venv": recipe.venv and whole(recipe.venv),
-            "conda": whole(recipe.conda) if recipe.conda and is_prefix(recipe.conda) else recipe.conda,
-            "container": recipe.container and replace(recipe.container, image=whole(recipe.container.image)),
-        }
-        if recipe.uv and (locked := locked_project(recipe)):
-            environment = locked.environment and whole(locked.environment)
-            changes["uv"] = replace(recipe.uv, project=whole(locked.folder), environment=environment)
-        return replace(recipe, **changes)
-
-    inside = {job.step for job in plan.jobs if job.snapshot}
-    steps = tuple(
-        step._replace(variants=tuple(map(moved, step.variants))) if step.name in inside else step
-        for step in inputs.loaded.steps
-    )
-    return with_current_builds(inputs._replace(loaded=inputs.loaded._replace(steps=steps)), os.environ)

@@ -10,7 +10,7 @@ import pytest
 
 from hpcjobs import api
 from hpcjobs.backends import NotQueuedError
-from tests.local.test_projects import workspace  # noqa: F401
+from tests.local.test_projects import pixi_project, workspace  # noqa: F401
 from tests.support import until
 
 GIT = "git -c user.name=test -c user.email=test@example.org"
@@ -73,7 +73,13 @@ def test_each_attempt_keeps_its_recipe_script_and_log(project, tmp_path):
 
 
 def test_an_attempts_ranks_and_errors_are_read_alone(project):
-    recipe = 'processes: 2\nlauncher: srun\nsbatch: {error: err.txt}\nenv: {A: 1}\nrun: echo "out $A"; echo "err $A" >&2; sleep 0.3; false\n'
+    recipe = """
+    processes: 2
+    launcher: srun
+    sbatch: {error: err.txt}
+    env: {A: 1}
+    run: echo "out $A"; echo "err $A" >&2; sleep 1; false
+    """
     run = submit(project, recipe)
     again(api.resume, run, "env.A=2")
     for number in (1, 2):
@@ -121,7 +127,8 @@ def test_a_change_that_is_refused_leaves_the_run_as_it_was(project, monkeypatch)
     project.write(
         "train.py", "import argparse\np = argparse.ArgumentParser()\np.add_argument('--lr')\np.parse_args()\nexit(1)\n"
     )
-    steps = f"a: {{sweep: {{args.lr: [1, 2]}}, run: {sys.executable} train.py}}, b: {{sbatch: {{array: 0-1}}, run: 'false'}}"
+    steps = f"a: {{sweep: {{args.lr: [1, 2]}}, run: {sys.executable} train.py}}"
+    steps += ", b: {sbatch: {array: 0-1}, run: 'false'}"
     run = submit(project, f"snapshot: true\nsteps: {{{steps}}}\n")
     for assignment, rule, words in [
         ("memroy=2G", "unknown-key", "memroy"),
@@ -155,7 +162,12 @@ def test_a_steps_own_value_is_named(project):
 
 
 def test_jobs_that_are_going_keep_their_files(project):
-    recipe = 'snapshot: true\nsweep: {env.N: [1, 2]}\nenv: {OK: 0}\nrun: until [ $N = 1 -o -e "$HPCJOBS_SOURCE_DIR/go" ]; do sleep 0.1; done; echo $OK; [ $OK = 1 ]\n'
+    recipe = """
+    snapshot: true
+    sweep: {env.N: [1, 2]}
+    env: {OK: 0}
+    run: until [ $N = 1 -o -e "$HPCJOBS_SOURCE_DIR/go" ]; do sleep 0.1; done; echo $OK; [ $OK = 1 ]
+    """
     run = api.submit(project.write("job.yaml", recipe), backend="local", notify=[].append)
     until(lambda: [job.state for job in api.status(run).jobs] == ["FAILED", "RUNNING"])
     first = api.status(run).jobs[0].id
@@ -193,7 +205,10 @@ def crashed(project, request):
         project.write(name, "source\n")
     project.write(
         "train.sh",
-        "cat state/epoch data/set.txt progress.txt; mkdir -p state; echo 1 | tee state/epoch old/log >progress.txt; false\n",
+        """
+        cat state/epoch data/set.txt progress.txt
+        mkdir -p state; echo 1 | tee state/epoch old/log >progress.txt; false
+        """,
     )
     if request.param == "git":
         project.sh(f"git init -q . && git add -A && {GIT} commit -qm first")
@@ -254,7 +269,13 @@ def test_rerun_needs_only_the_snapshot(project, tmp_path, monkeypatch):
 
 
 def test_the_checks_read_the_code_that_will_run(project):
-    program = "import argparse\np = argparse.ArgumentParser()\np.add_argument('--{0}')\nargs = p.parse_args()\nassert args.{0}\n"
+    program = """
+    import argparse
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--{0}")
+    args = parser.parse_args()
+    assert args.{0}
+    """
     project.write("src/train.py", program.format("old"))
     project.write("src/env/pyvenv.cfg", "")
     project.write("src/env/bin/activate", f"PATH={os.path.dirname(sys.executable)}:$PATH\n")
@@ -287,6 +308,17 @@ def test_an_environment_follows_only_the_code_that_will_run(workspace):  # noqa:
     workspace.write("own/__init__.py", "")
     new = api.rerun(run, notify=[].append)
     assert (new.wait(), api.logs(new).split()[0]) == ("COMPLETED", f"{new.dir}/code/own/__init__.py")
+
+
+def test_pixi_finds_its_environment_from_a_renewed_or_copied_snapshot(pixi_project):  # noqa: F811
+    run = submit(pixi_project, "snapshot: true\nworkdir: sub\npixi: gpu\nrun: python where.py\n")
+    assert api.status(run).state == "COMPLETED"
+    pixi_project.write("sub/src/own.py", "raise SystemExit(1)")
+    new = api.rerun(run, overrides=["run=python where.py; false"], notify=[].append)
+    assert (new.wait(), api.logs(new).split()[0]) == ("FAILED", f"{new.dir}/code/src/own.py")
+    pixi_project.write("sub/where.py", "print('new')")
+    assert again(api.resume, new, "run=python where.py", code="current")[0] == "COMPLETED"
+    assert api.attempt_log(new, 2) == "new\n"
 
 
 def test_requeue_does_not_move_a_job_from_its_checkpoints(project):
@@ -352,7 +384,12 @@ def test_no_copy_is_more_open_than_its_source(project):
 def test_results_are_looked_for_where_each_attempt_wrote_them(project):
     run = submit(
         project,
-        'sweep: {env.N: [1, 2]}\nmetrics: $TO/$N.json\nenv: {TO: a}\nrun: mkdir -p $TO; [ $N$TO != 2a ] && echo "{\\"n\\":$N}" >$TO/$N.json\n',
+        """
+        sweep: {env.N: [1, 2]}
+        metrics: $TO/$N.json
+        env: {TO: a}
+        run: mkdir -p $TO; [ $N$TO != 2a ] && echo '{"n":'$N} >$TO/$N.json
+        """,
     )
     again(api.resume, run, "env.TO=b")
     assert [row["n"] for row in api.report(run).rows] == [1, 2]
