@@ -1,4 +1,4 @@
-"""Submit, resume and cancel in a seeded order, among kills, restarts of Slurm and bad answers."""
+"""Submit, resume and cancel in a seeded order, among retries, kills, restarts of Slurm and bad answers."""
 
 import os
 import random
@@ -13,14 +13,22 @@ STEPS, POINTS = 45, 6
 
 RECIPE = """
 sweep: {time: [10, 11, 12], env.HALF: [a, b]}
+retry: 1
 run: |
   point=$HPCJOBS_POINT
+  if ((SLURM_RESTART_COUNT)); then
+    rm "may-retry.$point" || echo "point $point is retried without a passing fault" >>faults
+    ((SLURM_RESTART_COUNT == 1)) || echo "point $point is retried too often" >>faults
+    touch "retried.$point"
+  fi
+  rm -f "may-retry.$point"
   exec 9>>"lock.$point"
   flock -w 2 9 || echo "point $point runs twice at once" >>faults
   test ! -e "won.$point" || echo "point $point runs again after its success" >>faults
   until test -s "end.$point"; do sleep 0.3; done
   status=$(cat "end.$point")
   rm "end.$point"
+  test "$status" != 2 || { touch "may-retry.$point"; echo "OSError: [Errno 116] Stale file handle"; }
   test "$status" != 0 || echo won >>"won.$point"
   exit "$status"
 """
@@ -67,7 +75,8 @@ class Day:
         self.login.hpcjobs("status", env=self.wrapped(**self.bad_answers())).ok()
 
     def cancel(self):
-        self.login.hpcjobs("cancel", "job", env=self.wrapped(**self.bad_answers()))
+        if self.login.hpcjobs("cancel", "job", env=self.wrapped(**self.bad_answers())).status == 0:
+            until(lambda: len(jobs(self.login)) <= 2 * len(self.strangers), seconds=40)
 
     def release(self):
         self.held.unlink(missing_ok=True)
@@ -77,13 +86,24 @@ class Day:
 
     def end_a_point(self):
         """Only what Slurm has seen end counts as a success: a cancel could still overtake it before."""
-        point, status = self.rng.randrange(POINTS), self.rng.choice("001")
-        is_running = self.login.run("flock", "-n", f"lock.{point}", "true").status != 0
-        if is_running and not self.login.sh("squeue -h -t CG"):
+        point = self.rng.randrange(POINTS)
+        status = self.rng.choice("001") if point else "1"  # Point 0 is left for the day's last retry.
+        if self.is_running(point) and not self.login.sh("squeue -h -t CG"):
             (folder,) = self.login.home.glob(f"runs/*/{point}")
             job_id = (folder / "started").read_text().split()[2]
             self.login.write(f"end.{point}", status)
             until(lambda: job_id not in self.login.sh("squeue -h -r -o %A").split())
+
+    def cause_a_fault(self):
+        """The next command meets the job while it decides on its retry, or waits for it."""
+        until(lambda: not self.login.sh("squeue -h -t PD -o %r | grep -x None || true"))
+        if running := [point for point in range(POINTS) if self.is_running(point)]:
+            end = self.login.write(f"end.{self.rng.choice(running)}", "2")
+            until(lambda: not end.exists() or not self.is_running(end.suffix[1:]))
+            end.unlink(missing_ok=True)
+
+    def is_running(self, point):
+        return self.login.run("flock", "-n", f"lock.{point}", "true").status != 0
 
     def lose_slurms_state(self):
         self.release()
@@ -105,6 +125,7 @@ def test_no_point_runs_twice_and_no_other_job_is_touched(any_login, wrapped, see
     while not list(login.home.glob("runs/*/submissions/1.json")):
         day.hand_over("submit", "job.yaml")
     weights = {day.resume: 8, day.end_a_point: 5, day.release: 3, day.look: 2, day.cancel: 2, day.lose_slurms_state: 1}
+    weights[day.cause_a_fault] = 6
     for action in day.rng.choices(list(weights), list(weights.values()), k=STEPS):
         day.story.append(action.__name__)
         action()
@@ -113,7 +134,7 @@ def test_no_point_runs_twice_and_no_other_job_is_touched(any_login, wrapped, see
 
     def is_completed():
         for point in range(POINTS):
-            login.write(f"end.{point}", "0")
+            login.write(f"end.{point}", "0" if point or (login.folder / "retried.0").exists() else "2")
         login.hpcjobs("resume", "job")
         return login.status("job")["state"] == "COMPLETED"
 
