@@ -1,48 +1,21 @@
 """The attempts of a run: what each was submitted with, and what it printed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from hpcjobs.api.runs import RunName, opened_run, polled
 from hpcjobs.backends import latest_tasks
 from hpcjobs.core.findings import Place, counted, refusal
-from hpcjobs.runs.attempts import LogPart, log_parts
-from hpcjobs.runs.folder import Run, Submission
-from hpcjobs.runs.labels import read_labels
+from hpcjobs.runs.attempts import Attempt as Attempt
+from hpcjobs.runs.attempts import LogPart, attempts_of, log_parts
 from hpcjobs.runs.tasks import Task
 
 _CHUNK_BYTES = 1024 * 1024
 
 
-class Attempt(NamedTuple):
-    """The first submission of a run, or one `resume`."""
-
-    number: int
-    time: float
-    job_ids: tuple[str, ...]
-    recipe: Path
-    scripts: tuple[Path, ...]
-    overrides: Mapping[str, str]  # All that was `--set` up to this attempt, with secrets hidden.
-    code: dict[str, Any] | None
-
-    def as_json(self) -> dict[str, Any]:
-        files = {"recipe": str(self.recipe), "scripts": list(map(str, self.scripts))}
-        jobs = {"attempt": self.number, "time": self.time, "jobs": list(self.job_ids)}
-        return {**jobs, **files, "set": dict(self.overrides), "code": self.code}
-
-
 def attempts(run: RunName = None) -> list[Attempt]:
     """The first comes first."""
-    found = opened_run(run)[0]
-    return [_attempt(found, submission) for submission in found.submissions()]
-
-
-def _attempt(run: Run, submission: Submission) -> Attempt:
-    jobs = [run.record.jobs[queued.job] for queued in submission.queued]
-    folder, ids = run.files_of(jobs[0]), tuple(queued.id for queued in submission.queued if queued.id)
-    files = folder / "recipe.yaml", tuple(run.path / job.script for job in jobs)
-    return Attempt(submission.number, submission.time, ids, *files, read_labels(folder).overrides, run.code_of(jobs[0]))
+    return attempts_of(opened_run(run)[0])
 
 
 def attempt_log(

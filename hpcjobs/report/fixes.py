@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hpcjobs.checks.suggest import as_value, changes_of, replanned
 from hpcjobs.core.findings import Changes, Finding, Place, counted, note, warning
+from hpcjobs.core.units import UNLIMITED, parse_time
 from hpcjobs.diagnosis import Cause, diagnose
 from hpcjobs.diagnosis.causes import all_rules
 from hpcjobs.diagnosis.cures import blamed_nodes, cure_of
@@ -71,7 +72,9 @@ def _fix(remedy: str, failures: list[_Failure], rows: list[Row], planned: list[J
     if remedy == "memory":
         return _more("memory", memory_asked(rows), enough_memory(rows), planned, said)
     if remedy == "time":
-        had = max(each.row.usage.limit_seconds or 0 for each in failures)
+        # An administrator may have changed the limit of the job.
+        asked = (parse_time(str(each.row.job.task.directives.get("time"))) or 0 for each in failures)
+        had = max(*(each.row.usage.limit_seconds or 0 for each in failures), *(each % UNLIMITED for each in asked))
         return _more("time", had, more_time(had), planned, said)
     changes = _excluding(failures, planned) if remedy == "node" else Changes()
     if cause and remedy == cause.id:

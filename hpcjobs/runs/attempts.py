@@ -1,11 +1,41 @@
 """A run's attempts. Each is one submission, with its own scripts and its own part of each log."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from hpcjobs.runs.folder import Run, Submission
+from hpcjobs.runs.labels import read_labels
 from hpcjobs.runs.tasks import Task
+
+
+class Attempt(NamedTuple):
+    """The first submission of a run, or one `resume`."""
+
+    number: int
+    time: float
+    job_ids: tuple[str, ...]
+    recipe: Path
+    scripts: tuple[Path, ...]
+    overrides: Mapping[str, str]  # All that was `--set` up to this attempt, with secrets hidden.
+    code: dict[str, Any] | None
+
+    def as_json(self) -> dict[str, Any]:
+        files = {"recipe": str(self.recipe), "scripts": list(map(str, self.scripts))}
+        jobs = {"attempt": self.number, "time": self.time, "jobs": list(self.job_ids)}
+        return {**jobs, **files, "set": dict(self.overrides), "code": self.code}
+
+
+def attempts_of(run: Run) -> list[Attempt]:
+    return [_attempt(run, submission) for submission in run.submissions()]
+
+
+def _attempt(run: Run, submission: Submission) -> Attempt:
+    jobs = [run.record.jobs[queued.job] for queued in submission.queued]
+    folder, ids = run.files_of(jobs[0]), tuple(queued.id for queued in submission.queued if queued.id)
+    files = folder / "recipe.yaml", tuple(run.path / job.script for job in jobs)
+    return Attempt(submission.number, submission.time, ids, *files, read_labels(folder).overrides, run.code_of(jobs[0]))
 
 
 class LogPart(NamedTuple):
