@@ -55,14 +55,13 @@ def resume(
     todo = resuming.left_to_do(whole if has_steps else status, backend, notify, force)
     if todo.jobs == []:
         return Run(todo.run.id, todo.run.path, ())
+    if fix:
+        assignments = (*_fixes(todo, assignments, bool(assignments) or is_renewed, notify), *assignments)
+    stop_on_errors(drift(todo.run, todo.jobs or [], is_renewed, "resume"), notify)
+    if not (assignments or is_renewed):
+        return submitted_run(todo.run, resuming.resume(todo, notify))
+    is_alone = _require_no_job_in_the_way(whole, is_renewed, force)
     with working_in(todo.run.record.submitted_from):
-        if fix:
-            assignments = (*_fixes(todo, assignments, bool(assignments) or is_renewed, notify), *assignments)
-        for finding in drift(todo.run, todo.jobs or [], is_renewed, "resume"):
-            notify(finding)
-        if not (assignments or is_renewed):
-            return submitted_run(todo.run, resuming.resume(todo, notify))
-        is_alone = _require_no_job_in_the_way(whole, is_renewed, force)
         inputs, plan = _revised(todo.run, assignments, is_resumed=True, is_renewed=is_renewed)
         steps = {job.task.job.step for job in todo.jobs} if todo.jobs else {job.step for job in plan.jobs}
         is_kept = todo.run.record.has_snapshot and not is_renewed
@@ -70,8 +69,7 @@ def resume(
         stop_on_errors(dict.fromkeys([*shape.without_effect(inputs, steps, is_kept), *missing]), notify)
         plan = _checked(todo.run, inputs, plan, todo.backend, check, is_renewed, is_alone, notify)
         with staged(todo.run, todo.number, inputs, plan, is_renewed, notify) as change:
-            submission = resuming.resume(todo, notify, change)
-        return submitted_run(todo.run, submission)
+            return submitted_run(todo.run, resuming.resume(todo, notify, change))
 
 
 def rerun(
@@ -125,8 +123,9 @@ def _fixes(todo: resuming.Resumption, given: Sequence[str], has_other_change: bo
     """Refuses if every job would fail as before. What the user has set is left alone."""
     from hpcjobs.report.fixes import fixes_for
 
-    own = [each.partition("=")[0] for each in given]
-    fixes = list(fixes_for(todo.jobs or [], make_plan(load_stored(todo.run, given)), own))
+    with working_in(todo.run.record.submitted_from):
+        plan = make_plan(load_stored(todo.run, given))
+    fixes = list(fixes_for(todo.jobs or [], plan, [each.partition("=")[0] for each in given]))
     findings = [each.finding for each in fixes]
     if findings and not has_other_change and all(each.severity == "warning" for each in findings):
         fix = "give a change with `--set` or `--code current`, or resume without `--fix`"

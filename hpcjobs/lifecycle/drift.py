@@ -26,7 +26,7 @@ def drift(run: Run, jobs: list[JobStatus], is_renewed: bool, command: str) -> It
         yield note("snapshot", place, "the run has no snapshot, so the job takes the code as it is now", "")
     if run.record.has_snapshot and not is_renewed:
         with contextlib.suppress(Refusal, OSError):  # A colleague's source may be closed.
-            if changed := [path for path in changed_in_source(run) if path != Path(origin.file).resolve()]:
+            if changed := [path for path in changed_in_source(run) if path != Path(origin.file)]:
                 root = source_of(run)
                 message = (
                     f"the source has changed since the snapshot, which the job still runs: {listed(changed, root)}"

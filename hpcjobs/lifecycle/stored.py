@@ -35,7 +35,7 @@ class Origin(NamedTuple):
 
 
 def origin_of(inputs: Inputs) -> Origin:
-    file = os.path.abspath(inputs.loaded.recipe.origins.file.file)
+    file = os.path.realpath(inputs.loaded.recipe.origins.file.file)
     return Origin(file, _checksum(file))
 
 

@@ -13,6 +13,7 @@ from hpcjobs.runs.silence import hung_for
 _HEADROOM = 1.5
 _WORTH_A_CHANGE = 0.7  # Of what was asked for.
 _LEAST_MINUTES = 5
+_FIX = "; apply it with `hpcjobs resume --fix`"
 
 
 class Suggestion(NamedTuple):
@@ -61,7 +62,7 @@ def _completed(rows: list[Row]) -> list[Row]:
 
 def _time(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
     if had := max((row.usage.limit_seconds or 0 for row in rows if lacked_time(row)), default=0):
-        yield "time", short_time(more_time(had)), f"a job ran out of its {short_time(had)}; or use `requeue`"
+        yield "time", short_time(more_time(had)), f"a job ran out of its {short_time(had)}{_FIX}, or use `requeue`"
         return
     timed = [row.usage for row in _completed(rows) if row.usage.seconds is not None]
     if not timed or any(row.job.restarts for row in rows):
@@ -88,7 +89,7 @@ def _cpus(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
 def _memory(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
     asked = memory_asked(rows)
     if asked and any(map(lacked_memory, rows)):
-        yield "memory", slurm_memory(enough_memory(rows)), f"a job ran out of its {slurm_memory(asked)}"
+        yield "memory", slurm_memory(enough_memory(rows)), f"a job ran out of its {slurm_memory(asked)}{_FIX}"
         return
     # The local backend sees only the largest process, which is too little to go by.
     measured = [row for row in _completed(rows) if not backend_named(row.job.task.submission.backend).runs_here]

@@ -9,7 +9,7 @@ from hpcjobs.core.findings import Changes, Finding, Place, counted, note, warnin
 from hpcjobs.core.units import UNLIMITED, parse_time
 from hpcjobs.diagnosis import Cause, diagnose
 from hpcjobs.diagnosis.causes import all_rules
-from hpcjobs.diagnosis.cures import blamed_nodes, cure_of
+from hpcjobs.diagnosis.cures import blamed_nodes, cure_of, more_memory
 from hpcjobs.lifecycle.briefs import facts_of
 from hpcjobs.planning.job import Job
 from hpcjobs.planning.plan import Plan
@@ -17,9 +17,10 @@ from hpcjobs.report.advice import enough_memory, lacked_memory, lacked_time, mem
 from hpcjobs.report.table import Row
 from hpcjobs.report.usage import usage_of
 from hpcjobs.runs.retries import bad_nodes
-from hpcjobs.runs.status import JobStatus
+from hpcjobs.runs.status import UNKNOWN, JobStatus
 
 _MOST_LOGS_READ = 200  # In each step. Further jobs are judged by their state.
+_UNFINISHED = ("requeues-used", "stopped-for-requeue", "preempted", "cancelled")  # Nothing was wrong with these.
 _PLACE = Place("--fix")
 
 
@@ -62,6 +63,8 @@ def _remedy(failure: _Failure) -> str:
         return "memory"
     if lacked_time(row):
         return "time"
+    if row.job.state == "PREEMPTED" or (cause.id in _UNFINISHED if cause else row.job.state == UNKNOWN):
+        return "restart"
     return (cure_of(cause) or all_rules()[cause.id].raises or cause.id) if cause else "unread"
 
 
@@ -70,11 +73,12 @@ def _fix(remedy: str, failures: list[_Failure], rows: list[Row], planned: list[J
     who = f"job {task.id}" + (f" and {counted(len(failures) - 1, 'other')}" if failures[1:] else "")
     said = f"{who}: {cause.cause.rstrip('.') if cause else failures[0].row.job.state}"
     if remedy == "memory":
-        return _more("memory", memory_asked(rows), enough_memory(rows), planned, said)
+        if had := memory_asked(rows):
+            return _more("memory", had, enough_memory(rows), planned, said)
+        by_default = max(job.choice.chosen.share.held_memory or 0 for job in planned)
+        return _more("memory", by_default, more_memory(by_default), planned, said)
     if remedy == "time":
-        # An administrator may have changed the limit of the job.
-        asked = (parse_time(str(each.row.job.task.directives.get("time"))) or 0 for each in failures)
-        had = max(*(each.row.usage.limit_seconds or 0 for each in failures), *(each % UNLIMITED for each in asked))
+        had = max(_time_given(each.row) for each in failures) or max(map(_default_time, planned))
         return _more("time", had, more_time(had), planned, said)
     changes = _excluding(failures, planned) if remedy == "node" else Changes()
     if cause and remedy == cause.id:
@@ -84,6 +88,17 @@ def _fix(remedy: str, failures: list[_Failure], rows: list[Row], planned: list[J
     return Fix(
         changes, warning("no-fix", _PLACE, f"{said}; no change is known that cures this", cause.fix if cause else "")
     )
+
+
+def _time_given(row: Row) -> int:
+    """An administrator may have raised or lowered the limit that the job asked for."""
+    asked = parse_time(str(row.job.task.directives.get("time"))) or 0
+    return max(row.usage.limit_seconds or 0, asked if asked < UNLIMITED else 0)
+
+
+def _default_time(job: Job) -> int:
+    partition = job.cluster.partitions.get(job.choice.chosen.partition or "")
+    return (partition and partition.default_time) or 0
 
 
 def _made(changes: Changes, said: str) -> Fix:

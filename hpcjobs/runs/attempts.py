@@ -1,5 +1,6 @@
 """A run's attempts. Each is one submission, with its own scripts and its own part of each log."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -28,6 +29,7 @@ class Attempt(NamedTuple):
 
 
 def attempts_of(run: Run) -> list[Attempt]:
+    run = copy.copy(run)  # Reading its submissions may change its jobs, which the caller's tasks point to.
     return [_attempt(run, submission) for submission in run.submissions()]
 
 

@@ -424,6 +424,24 @@ def test_fix_gives_each_step_its_own_change(project, monkeypatch):
     assert [text for key, text in api.status(run).overrides.items() if "mem" in key] == ["5G", "64000M", "4G"]
 
 
+def test_fix_starts_from_the_sites_default_and_lets_unfinished_work_go_on(project):
+    project.write("site.yaml", "partitions: {all: {default: true, default_memory_per_node: 3G}}\n")
+    run = submit(project, "cluster: site.yaml\nrun: 'echo MemoryError; false'\n")
+    again(api.resume, run, fix=True)
+    assert api.status(run).overrides == {"memory": "6G"}
+    run = submit(
+        project, "run: 'echo hpcjobs: error: the time limit was reached and all 3 requeues are used; exit 124'"
+    )
+    assert "needs no change" in again(api.resume, run, fix=True)[1]["fix"]
+    assert len(api.attempts(run)) == 2
+
+
+def test_fix_excludes_the_node_that_failed(project):
+    run = submit(project, "sbatch: {exclude: n1}\nrun: 'echo srun: error: Node failure on n2; false'\n")
+    again(api.resume, run, fix=True)
+    assert api.status(run).overrides == {"sbatch.exclude": "n1,n2"}
+
+
 def test_fix_submits_nothing_that_would_fail_as_before(project):
     run = submit(project, "run: 'echo \"ZeroDivisionError: division by zero\"; false'\n")
     assert "no-fix" in refused(run, fix=True)
