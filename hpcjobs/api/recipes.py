@@ -132,7 +132,7 @@ def write_scripts(
     scripts = render_scripts(plan)
     if submit_all := render_submit_all(plan, recipe.name):
         scripts["submit-all"] = submit_all
-    files = _paths(os.fspath(output), scripts, recipe.name)
+    files = script_paths(os.fspath(output), scripts, recipe.name)
     for path, script in files.items():
         if path.exists() and not path.is_file():  # Such as /dev/stdout.
             path.write_text(script, encoding="utf-8", errors="surrogateescape")
@@ -175,7 +175,7 @@ def _checked_plan(recipe: Recipe, form: str, check: bool, notify: Notify, makes_
     return plan
 
 
-def _paths(output: str, scripts: dict[str, str], name: str) -> dict[Path, str]:
+def script_paths(output: str, scripts: dict[str, str], name: str) -> dict[Path, str]:
     path = Path(output)
     if len(scripts) > 1 and (path.is_file() or path.suffix in (".sh", ".sbatch", ".slurm")) and not path.is_dir():
         raise refusal("several-scripts", Place(output), f"the recipe needs {len(scripts)} scripts", "give -o a folder")
