@@ -93,10 +93,7 @@ def _latest(job: JobStatus, start: Start | None) -> str | None:
             return "not retried: a time limit is for `requeue`"
         return None if job.state == "CANCELLED" else "not retried: the job could not decide on it; see its log"
     if job.state == "PENDING":
-        return (
-            "it was requeued; after a node's failure, that counts as a retry"
-            if start and not job.task.job.pack
-            else None
-        )
+        has_run = start and not job.task.job.pack  # A point also waits for its turn.
+        return "it was requeued; after a node's failure, that counts as a retry" if has_run else None
     has_failed = read_status_files(job.task.folder).exit_code not in (None, 0, SIGNALLED)
     return "it has failed, and a retry is being decided" if start and has_failed else None

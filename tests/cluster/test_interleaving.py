@@ -14,6 +14,7 @@ STEPS, POINTS = 45, 6
 RECIPE = """
 sweep: {time: [10, 11, 12], env.HALF: [a, b]}
 retry: 1
+sbatch: {export: "ALL,PATH=/usr/bin:/bin"}  # The job itself gets true answers.
 run: |
   point=$HPCJOBS_POINT
   if ((SLURM_RESTART_COUNT)); then

@@ -34,8 +34,7 @@ def after_failure(job: OwnJob) -> None:
     for member in members:
         member.start.has_ended = True
     try:
-        now = job.in_slurm()
-        if now.restarts == job.restart and not job.is_cancelled():
+        if not job.is_cancelled() and (now := job.in_slurm()).restarts == job.restart:
             _retry(job, now.state, [member for member in members if not member.is_cancelled])
     except SlurmError as problem:
         for member in (member for member in members if not member.start.is_retried):
