@@ -49,7 +49,8 @@ def test_hpcjobs_is_sent_once_as_pure_python_and_a_setup_line_chooses_its_python
         (old / name).symlink_to(shutil.which(name))
     (old / "python3").write_text("#!/bin/sh\necho 3.6\n")
     (old / "python3").chmod(0o755)
-    modules = f"module() {{ [[ $1 == load ]] || echo python/3.9 $'\\npython/3.12(D)' >&2; PATH=$PATH:{os.path.dirname(PYTHON)}; }}"
+    listed = r"printf 'python/3.9\npython/3.12(D)\n' >&2"
+    modules = f"module() {{ [[ $1 == load ]] || {listed}; PATH=$PATH:{os.path.dirname(PYTHON)}; }}"
     (bare.login / ".bash_profile").write_text(f"unset BASH_ENV; PATH={old}; {modules}; export -f module\n")
     refused = bare.there("status")
     assert refused.status == 1
