@@ -47,7 +47,7 @@ _dispatch() {
   esac
   case $_options in
     ,start,*) _start ;;
-    ,exit=,) rm -f "$_status_file" 2>/dev/null || true ;;
+    ,exit=,) _remove "$_status_file" ;;
     ,exit=*) _note_exit "${1#*=}" ;;
     ,launch,) _note_launch ;;
     ,unwatch,) _unwatch ;;
@@ -84,6 +84,11 @@ _start() {
     exit 143
   fi
   _watch
+}
+
+_remove() { # Mostly there is nothing to remove, and a pack's point should start few processes.
+  local file
+  for file; do [[ ! -e $file ]] || rm -f "$file" 2>/dev/null || true; done
 }
 
 _note_exit() {

@@ -16,7 +16,7 @@ _HELPER_WORDS+='|.*/bin/(torchrun|accelerate|deepspeed|ray)|--port-filename' # T
 
 _watch() {
   local shell=$BASHPID limit=0 grace=0 nodes=1
-  rm -f "$HPCJOBS_RUN_DIR"/{silence,stalled} 2>/dev/null || true
+  _remove "$HPCJOBS_RUN_DIR"/{silence,stalled}
   unset HPCJOBS_STALL
   if [[ $_options =~ ,stall=([0-9]+),grace=([0-9]+), && -r /proc/self/io ]]; then
     limit=${BASH_REMATCH[1]} grace=${BASH_REMATCH[2]}
@@ -61,6 +61,8 @@ _watch_progress() {
   echo "$BASHPID"
   exec 7>&2 &>/dev/null
   cd / || exit
+  # A pack may run many points a second, which need no agents.
+  if ((limit == 0)); then trap 'kill $!; exit' TERM; sleep 1 7>&- & wait; trap - TERM; fi
   coproc _start_agents
   exec 8>&"${COPROC[1]}" 9<&"${COPROC[0]}"
   ((limit == 0)) || { mkdir -p "$folder/stacks" && touch "$folder/stacks/.progress"; }

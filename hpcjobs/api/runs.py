@@ -14,6 +14,7 @@ from hpcjobs.lifecycle.briefs import brief_causes
 from hpcjobs.lifecycle.git import repository_of
 from hpcjobs.lifecycle.state import Poll, poll
 from hpcjobs.runs import folder
+from hpcjobs.runs.attempts import Attempt, attempts_of
 from hpcjobs.runs.labels import latest_labels, read_labels, write_labels
 from hpcjobs.runs.retries import retries_of
 from hpcjobs.runs.selection import Selection, read_age, read_states
@@ -59,13 +60,15 @@ class Status(NamedTuple):
     findings: list[Finding]
     overrides: Mapping[str, str] = {}  # What was given with `--set`, with secrets hidden.
     note: str | None = None
+    attempts: Sequence[Attempt] = ()  # Not in a list of runs.
 
     def as_json(self) -> dict[str, Any]:
         jobs = [{**job._asdict(), "log": str(job.log), "dir": str(job.dir)} for job in self.jobs]
         for job in jobs:
             del job["ended"]
         run = {"run": self.run, "name": self.name, "dir": str(self.dir), "state": self.state}
-        return {**run, "jobs": jobs, "code": self.code, "set": dict(self.overrides), "note": self.note}
+        attempts = {"attempts": [each.as_json() for each in self.attempts]} if self.attempts else {}
+        return {**run, "jobs": jobs, "code": self.code, "set": dict(self.overrides), "note": self.note, **attempts}
 
 
 class Runs(NamedTuple):
@@ -282,7 +285,7 @@ def as_warnings(findings: list[Finding]) -> list[Finding]:
 
 
 def public_status(status: RunStatus, findings: list[Finding]) -> Status:
-    return _public_status(status, brief_causes([status])[0], findings)
+    return _public_status(status, brief_causes([status])[0], findings)._replace(attempts=attempts_of(status.run))
 
 
 def _public_status(status: RunStatus, causes: dict[str | None, str], findings: list[Finding]) -> Status:

@@ -62,8 +62,7 @@ def command(run: str | None, show_all: bool, watch: bool, as_json: bool, **filte
     def show(found: api.Runs) -> None:
         report(found.findings)
         if as_json:
-            more = {"attempts": [each.as_json() for each in api.attempts(found.runs[0])]} if run else {}
-            print_json({"runs": [status.as_json() | more for status in found.runs]})
+            print_json({"runs": [status.as_json() for status in found.runs]})
         elif run:
             _print_run(found.runs[0])
         elif found.runs:
@@ -172,8 +171,8 @@ def _print_run(status: api.Status) -> None:
     rows = [(job.id, job.state, job.exit_code, job.restarts, *_size([job]), _note(job), job.log) for job in jobs]
     if rows:
         print_table(("JOB", "STATE", "EXIT", "RESTARTS", "ELAPSED", "NODES", "NOTE", "LOG"), rows)
-    if len(attempts := api.attempts(status)) > 1:
-        print_table(("ATTEMPT", "JOB", "SET", "SCRIPT"), (_attempt_row(each, status) for each in attempts))
+    if len(status.attempts) > 1:
+        print_table(("ATTEMPT", "JOB", "SET", "SCRIPT"), (_attempt_row(each, status) for each in status.attempts))
     for line in retry_lines(status):
         click.echo(line)
     if len(jobs) < len(status.jobs):
