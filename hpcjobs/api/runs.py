@@ -4,71 +4,28 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from hpcjobs.api.statuses import Job as Job
+from hpcjobs.api.statuses import Status as Status
+from hpcjobs.api.statuses import public_job, public_statuses
+from hpcjobs.api.statuses import public_status as public_status
 from hpcjobs.backends import backend_named, latest_tasks
 from hpcjobs.core.findings import Finding, Place, Refusal, counted, note, refusal
 from hpcjobs.lifecycle import cancel as cancelling
 from hpcjobs.lifecycle import follow as following
-from hpcjobs.lifecycle.briefs import brief_causes
 from hpcjobs.lifecycle.git import repository_of
 from hpcjobs.lifecycle.state import Poll, poll
 from hpcjobs.runs import folder
-from hpcjobs.runs.attempts import Attempt, attempts_of
-from hpcjobs.runs.labels import latest_labels, read_labels, write_labels
-from hpcjobs.runs.retries import retries_of
+from hpcjobs.runs.labels import read_labels, write_labels
 from hpcjobs.runs.selection import Selection, read_age, read_states
-from hpcjobs.runs.silence import seconds_since_output
-from hpcjobs.runs.status import JobStatus, RunStatus
+from hpcjobs.runs.status import RunStatus
 from hpcjobs.runs.store import all_runs, find_run, no_such_run
 
 if TYPE_CHECKING:
     from hpcjobs.diagnosis.causes import Cause
 
 _RUNS_THAT_MAY_HAVE_LOST_A_JOB = 100
-
-
-class Job(NamedTuple):
-    """A job, or one task of an array. `ended` is None where that is not known."""
-
-    id: str | None
-    state: str
-    exit_code: int | None
-    restarts: int
-    reason: str | None
-    step: str | None
-    point: int | None
-    log: Path
-    dir: Path
-    ended: bool | None
-    cause: str | None = None  # Of a failure, in a few words.
-    seconds: int | None = None  # Of its last start.
-    nodes: int | None = None  # As many as it asked for.
-    node_list: str | None = None  # While it runs on Slurm, such as `gpu[1-2]`.
-    seconds_since_output: int | None = None  # While it runs.
-    retries: int = 0  # Those of `retry`, since the last `resume`.
-    retry_notes: tuple[str, ...] = ()  # A line for each, and why there was no other.
-
-
-class Status(NamedTuple):
-    run: str
-    name: str
-    dir: Path
-    state: str
-    jobs: list[Job]
-    code: dict[str, Any] | None  # `source`, `commit`, `dirty` and `snapshot`; with a snapshot, `files` too.
-    findings: list[Finding]
-    overrides: Mapping[str, str] = {}  # What was given with `--set`, with secrets hidden.
-    note: str | None = None
-    attempts: Sequence[Attempt] = ()  # Not in a list of runs.
-
-    def as_json(self) -> dict[str, Any]:
-        jobs = [{**job._asdict(), "log": str(job.log), "dir": str(job.dir)} for job in self.jobs]
-        for job in jobs:
-            del job["ended"]
-        run = {"run": self.run, "name": self.name, "dir": str(self.dir), "state": self.state}
-        attempts = {"attempts": [each.as_json() for each in self.attempts]} if self.attempts else {}
-        return {**run, "jobs": jobs, "code": self.code, "set": dict(self.overrides), "note": self.note, **attempts}
 
 
 class Runs(NamedTuple):
@@ -124,8 +81,7 @@ def list_runs(
     candidates = filter(selection.may_hold, all_runs(damaged))
     found = poll(list(islice(candidates, None if selection.needs_states else limit)))
     chosen = list(islice(filter(selection.holds, found.runs), limit))
-    statuses = [_public_status(*each, []) for each in zip(chosen, brief_causes(chosen), strict=True)]
-    return Runs(statuses, as_warnings([*damaged, *found.problems]))
+    return Runs(public_statuses(chosen), as_warnings([*damaged, *found.problems]))
 
 
 def selection_of(
@@ -198,7 +154,7 @@ def cancel(run: RunName) -> Cancelled:
     if run is None:
         raise ValueError("cancel needs a run; it does not take the latest by itself")
     before, findings = polled(run)
-    return Cancelled([_public_job(job) for job in cancelling.cancel(before)], public_status(before, findings))
+    return Cancelled([public_job(job) for job in cancelling.cancel(before)], public_status(before, findings))
 
 
 def why(subject: RunName = None) -> Diagnosis:
@@ -282,24 +238,6 @@ def _narrowed(status: RunStatus, run: RunName) -> RunStatus:
 def as_warnings(findings: list[Finding]) -> list[Finding]:
     """A damaged run hides no other."""
     return [finding._replace(severity="warning") for finding in findings]
-
-
-def public_status(status: RunStatus, findings: list[Finding]) -> Status:
-    return _public_status(status, brief_causes([status])[0], findings)._replace(attempts=attempts_of(status.run))
-
-
-def _public_status(status: RunStatus, causes: dict[str | None, str], findings: list[Finding]) -> Status:
-    run, jobs = status.run, [_public_job(job, causes.get(job.task.id)) for job in status.jobs]
-    return Status(run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *latest_labels(run))
-
-
-def _public_job(job: JobStatus, cause: str | None = None) -> Job:
-    task, ended = job.task, None if job.doubt else job.is_over
-    outcome = (job.state, job.exit_code, job.restarts, job.reason or None)
-    seconds, nodes = job.seconds, str(task.job.directives.get("nodes"))
-    size = None if seconds is None else round(seconds), int(nodes) if nodes.isdecimal() else None, job.node_list or None
-    place = task.job.step or None, task.point, task.logs[0], task.folder
-    return Job(task.id, *outcome, *place, ended, cause, *size, seconds_since_output(job), *retries_of(job))
 
 
 def submitted_run(run: folder.Run, submission: folder.Submission) -> Run:
