@@ -31,10 +31,8 @@ if TYPE_CHECKING:
     from hpcjobs.api.runs import (
         Cancelled,
         Diagnosis,
-        Job,
         Run,
         Runs,
-        Status,
         cancel,
         follow,
         list_runs,
@@ -43,6 +41,7 @@ if TYPE_CHECKING:
         status,
         why,
     )
+    from hpcjobs.api.statuses import Job, Status
     from hpcjobs.api.submitting import dry_run, shell, submit
     from hpcjobs.api.trying import Trial, Tried, try_recipe
 
@@ -64,7 +63,8 @@ _MODULES = {
     "submitting": "dry_run shell submit",
     "resuming": "rerun resume",
     "history": "Attempt attempt_log attempts",
-    "runs": "Cancelled Diagnosis Job Run Runs Status cancel follow list_runs logs set_note status why",
+    "runs": "Cancelled Diagnosis Run Runs cancel follow list_runs logs set_note status why",
+    "statuses": "Job Status",
     "trying": "Trial Tried try_recipe",
     "placing": "Ranked Ranking rank_placements",
     "availability": "Free FreeGpus free",

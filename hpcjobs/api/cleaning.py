@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from hpcjobs.api.runs import RunName, Status, as_warnings, polled_together, public_status, selection_of
+from hpcjobs.api.runs import RunName, as_warnings, polled_together, selection_of
+from hpcjobs.api.statuses import Status, public_status
 from hpcjobs.core.findings import Finding, Place, Refusal, refusal
 from hpcjobs.lifecycle.clean import Guard, remove, size_of
 from hpcjobs.lifecycle.state import poll

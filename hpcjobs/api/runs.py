@@ -6,10 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from hpcjobs.api.statuses import Job as Job
-from hpcjobs.api.statuses import Status as Status
-from hpcjobs.api.statuses import public_job, public_statuses
-from hpcjobs.api.statuses import public_status as public_status
+from hpcjobs.api.statuses import Job, Status, public_job, public_status, public_statuses
 from hpcjobs.backends import backend_named, latest_tasks
 from hpcjobs.core.findings import Finding, Place, Refusal, counted, note, refusal
 from hpcjobs.lifecycle import cancel as cancelling

@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from hpcjobs.api.placing import placed
 from hpcjobs.api.recipes import Notify, Recipe, Source, loaded
-from hpcjobs.api.runs import Run, Status, cancel, follow, polled, submitted_run, why
+from hpcjobs.api.runs import Run, cancel, follow, polled, submitted_run, why
+from hpcjobs.api.statuses import Status
 from hpcjobs.api.submitting import BackendName, checked_plan
 from hpcjobs.backends import backend_named
 from hpcjobs.core.findings import Finding, Place, Refusal, counted, note, refusal, warning
