@@ -51,6 +51,6 @@ def _own_packages(recipe: Recipe, copy: Path) -> str:
     prefix = environment_prefix(recipe, os.environ) if locked_project(recipe) else None
     if not (prefix and os.path.exists(python := prefix.absolute() / "bin/python3")):
         return ""
-    command = [python, "-I", editables.__file__]
+    command = [str(python), "-I", editables.__file__]
     found = subprocess.run(command, cwd=copy, env={"PYTHONPATH": ""}, capture_output=True, text=True)
     return found.stdout.strip(":\n")
