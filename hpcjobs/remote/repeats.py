@@ -32,7 +32,7 @@ def queued_earlier(note: dict[str, Any]) -> Run | None:
             return _answered(run, submission, note)
         if time.monotonic() > deadline:
             message = "this command was cut off while it was submitting this run, and Slurm's answer is not known"
-            fix = f"`hpcjobs status {run.id}` finds the job if it exists; for a new run, give the command once more"
+            fix = f"`hpcjobs resume {run.id}` submits it if there is no job; the same command now makes a new run"
             raise refusal("already-submitted", Place(str(path)), message, fix)
         time.sleep(1)
         polled(path)  # It looks for a job whose id was lost.
