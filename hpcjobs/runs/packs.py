@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hpcjobs.runs.folder import Queued, Run, Submission
 from hpcjobs.runs.status import UNKNOWN, Endings, JobStatus
 from hpcjobs.runs.tasks import Task, pack_of, ran_out_of_memory
+from hpcjobs.slurm.accounting import Usage
 from hpcjobs.slurm.client import ENDED
 from hpcjobs.slurm.options import Directives
 from hpcjobs.slurm.values import format_array
@@ -101,6 +102,15 @@ def _with_memory_named(task: Task, own: Progress, kept: Endings) -> str:
     if state in ("FAILED", "OUT_OF_MEMORY") and figures == [own.number, own.restarts]:
         return str(state)
     return "OUT_OF_MEMORY" if ran_out_of_memory(task.logs[0], task.log_offset) else "FAILED"
+
+
+def point_usage(job: JobStatus) -> Usage | None:
+    """Accounting knows only the pack, which times each point. That misses the CPU time of one that it has to end."""
+    with contextlib.suppress(OSError, ValueError):
+        seconds, user, system, cpus = map(float, (job.task.folder / "cpu-time").read_text().replace(",", ".").split())
+        if job.state in ("COMPLETED", "FAILED"):
+            return Usage(seconds, cpus=int(cpus), cpu_seconds=user + system)
+    return None
 
 
 def was_left_out(job: JobStatus) -> bool:

@@ -38,6 +38,21 @@ def test_a_free_slot_takes_the_next_point_with_its_own_gpus_and_port(project):
     assert (folder / "3/job.log").read_text() == "setup 3\nteardown 0\n"
 
 
+def test_a_report_has_what_each_point_asked_for_and_used(project):
+    recipe = """
+        cpus: 1
+        memory: 1G
+        sweep: {env.SPIN: [0, 1]}
+        pack: {parallel: 2}
+        run: python3 -c "import time; time.sleep(0.5); [0 for _ in iter(lambda:time.process_time() < $SPIN, False)]"
+    """
+    project.complete(recipe).ok()
+    rows = project.hpcjobs("report", "--json").ok().json["jobs"]
+    assert [row["usage"]["memory_asked_mb"] for row in rows] == [1024, 1024]
+    idle, busy = (row["usage"]["cpu_percent"] / 100 * row["seconds"] for row in rows)
+    assert idle < 0.8 < busy
+
+
 def test_a_pack_that_needs_more_gpus_than_the_machine_has_is_refused(project):
     project.write("job.yaml", "gpus: 1\nrun: ls\nsweep: {env.I: {range: 4}}\npack: {parallel: 4}")
     refused = project.hpcjobs("submit", "job.yaml", "--backend", "local", env={"CUDA_VISIBLE_DEVICES": "0,1"})

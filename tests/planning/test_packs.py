@@ -63,7 +63,9 @@ def test_without_a_sweep_a_pack_changes_nothing(project):
 
 
 def test_points_of_different_sizes_have_packs_of_their_own(project):
-    project.write("job.yaml", BASE + "time: 10m\npack: {points: 8, parallel: 4}\nsweep: {cpus: [1, 4], env.I: [1, 2, 3]}")
+    project.write(
+        "job.yaml", BASE + "time: 10m\npack: {points: 8, parallel: 4}\nsweep: {cpus: [1, 4], env.I: [1, 2, 3]}"
+    )
     assert [size(header_of(script)) for script in project.scripts("job.yaml").values()] == [
         f"partition=cpu ntasks-per-node=3 cpus-per-task={cpus} time=00:12:00 array=0" for cpus in (1, 4)
     ]
@@ -160,7 +162,7 @@ def test_a_job_id_does_not_keep_points_apart(project, keys, rules):
     "keys",
     [
         "pack: 3",
-        "pack: {parallel: 2}\ngpus: 2\nlauncher: torchrun\nrequeue: {finished: exit-0}\nteardown: ls\nnode_teardown: ls",
+        "pack: {parallel: 2}\ngpus: 2\nlauncher: torchrun\nrequeue: {finished: exit-0}\nnode_teardown: ls",
         "pack: {parallel: 2}\ngpus: 1\nsrun: {mpi: none}\nnode_setup: ls",
         "pack: 2\nnodes: 2\nlauncher: srun\nrequeue: 2",
     ],
