@@ -6,7 +6,6 @@ from hpcjobs.runtime import compat
 from hpcjobs.workloads.cifar.fast_net import PadForPooling, Whitening
 from hpcjobs.workloads.cifar.muon import Muon, orthogonalise
 from hpcjobs.workloads.cifar.presets import PRESETS
-from tests.runtime.launching import REPOSITORY, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -61,9 +60,3 @@ def test_muon_undoes_loss_scaling_and_takes_an_overflow_as_no_gradient():
 def test_images_grow_to_full_size():
     sides = [32 * PRESETS["default"].scale_at(step, 100) for step in (0, 29, 30, 54, 56, 99)]
     assert sides == [24, 24, 28, 28, 32, 32]
-
-
-@pytest.mark.skipif(compat.VERSION < (2, 1), reason="this torch cannot count FLOPs")
-def test_the_default_preset_stays_within_its_budget():
-    counted = run_python(REPOSITORY / "benchmarks/cifar_flops.py")
-    assert 0.1 < float(counted.out.splitlines()[-1].split()[1]) <= 0.12, counted

@@ -1,13 +1,23 @@
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.runtime.launching import ended, python, ranks, read_until, run_ranks
+from tests.runtime.launching import REPOSITORY, ended, free_port, python, ranks, read_until, run_python
 from tests.workloads.small_cifar import TRAINER
 
 SHORT = "--preset quick --batch-size 8 --max-steps 4"
+RELEASE = "d0cabe9"
+WITH_THE_RELEASE = """
+import os, sys
+from hpcjobs.workloads.cifar import __main__ as trainer
+assert trainer.__file__.startswith(os.environ["PYTHONPATH"])
+assert trainer.main([*sys.argv[1:], "--out", "straight"]) == 0
+os.environ["HPCJOBS_STOP_FILE"] = trainer.__file__
+trainer.main(sys.argv[1:])
+"""
 
 
 def metrics(folder="."):
@@ -25,30 +35,43 @@ def stopped(cifar, data, monkeypatch, tmp_path):
 
 def test_a_run_stopped_twice_ends_with_the_same_weights(data, tmp_path):
     world_size = 3  # From three ranks on, the order in which gradients are summed depends on DDP's buckets.
-    trainer = (*TRAINER, "--preset", "quick", "--batch-size", "8", "--epochs", "10")
+    trainer = ("-m", "tests.workloads.forked_ranks", "--preset", "quick", "--batch-size", "8", "--epochs", "10")
     stop, done = tmp_path / "stop", tmp_path / "done"
-    env = {"HPCJOBS_RUN_DIR": "stopped", "HPCJOBS_STOP_FILE": stop, "HPCJOBS_DONE_FILE": done}
-    succeeded = [0] * world_size
-    assert [result.status for result in run_ranks(world_size, *trainer, "--out", "straight")] == succeeded
+    job = {"WORLD_SIZE": world_size, "MASTER_ADDR": "127.0.0.1"}
+    env = {**job, "HPCJOBS_RUN_DIR": "stopped", "HPCJOBS_STOP_FILE": stop, "HPCJOBS_DONE_FILE": done}
+    assert run_python(*trainer, "--out", "straight", MASTER_PORT=free_port(), **job).status == 0
 
     stop.touch()
-    assert [result.status for result in run_ranks(world_size, *trainer, **env)] == succeeded
+    assert run_python(*trainer, MASTER_PORT=free_port(), **env).status == 0
     stop.unlink()
-    with ranks(world_size, *trainer, **env) as tasks:
-        read_until(tasks[0], "step 10/70")
-        for task in tasks:
-            task.terminate()
-        assert [ended(task).status for task in tasks] == succeeded
+    with python(*trainer, MASTER_PORT=free_port(), **env) as launcher:
+        read_until(launcher, "step 10/70")
+        launcher.terminate()
+        assert ended(launcher).status == 0
     assert not done.exists()
     assert not Path("stopped/metrics.json").exists()
 
-    assert [result.status for result in run_ranks(world_size, *trainer, **env)] == succeeded
+    assert run_python(*trainer, MASTER_PORT=free_port(), **env).status == 0
     assert done.exists()
     assert (metrics("stopped")["resumes"], metrics("stopped")["world_size"]) == (2, world_size)
     for name in ("weights_sha256", "accuracy", "steps"):
         assert metrics("stopped")[name] == metrics("straight")[name]
     curve = [point["step"] for point in metrics("stopped")["history"]]
     assert curve == sorted({1, *range(10, 71, 10), *curve})
+
+
+def test_a_checkpoint_of_the_release_resumes_to_the_weights_of_the_release(cifar, data, tmp_path):
+    archive = subprocess.run(["git", "-C", REPOSITORY, "archive", RELEASE, "hpcjobs"], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks commit {RELEASE}; run `git fetch --unshallow`")
+    Path("release").mkdir()
+    subprocess.run(["tar", "x", "-C", "release"], input=archive.stdout, check=True)
+    stopped = run_python("-c", WITH_THE_RELEASE, *SHORT.split(), PYTHONPATH=tmp_path / "release")
+    assert stopped.status == 0, stopped.err
+    assert "resuming at step 1 " in cifar(SHORT).out
+    assert metrics().keys() > metrics("straight").keys()
+    for name in ("weights_sha256", "accuracy", "accuracy_mirrored"):
+        assert metrics()[name] == metrics("straight")[name]
 
 
 def test_a_killed_run_resumes_from_its_last_periodic_checkpoint(data):

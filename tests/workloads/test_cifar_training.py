@@ -119,6 +119,7 @@ def test_a_job_that_sees_none_of_its_gpus_fails_unless_told_to_use_the_cpu(cifar
         ("--compile --strategy data-parallel", 2, "does not work with"),
         ("--data absent.h5", 1, "h5"),
         ("--data absent.h5 --download-only", 1, "cannot be downloaded"),
+        ("--tf32 off", 2, "'off' is neither true nor false"),
         ("--model vgg", 2, "invalid choice"),
     ],
 )
