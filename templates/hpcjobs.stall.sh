@@ -8,6 +8,7 @@
 _STALL_SIGNAL=57 # A real-time signal. runtime/startup/sitecustomize.py names it too.
 _STALL_STATUS=125
 _SAVING_SECONDS=30
+_LOADING_SECONDS=900 # For so long after its launch, a program whose memory grows is still starting.
 # What keeps writing while the program hangs, by its name or by an argument.
 _HELPER_NAMES='srun|nvidia-smi|raylet|gcs_server|ray-dashboard.*|ray::(Dashboard|RuntimeEnv).*'
 _HELPER_WORDS='torch\.distributed\.(run|launch)|(accelerate\.commands|deepspeed\.launcher)\.launch'
@@ -94,7 +95,7 @@ _is_overdue() {
 _has_progressed() {
   local earlier=$sizes
   sizes=$(stat -Lc %s "/proc/$shell/fd/"{1,2})
-  [[ $sizes != "$earlier" ]] || _ask_agents 10 look
+  [[ $sizes != "$earlier" ]] || _ask_agents 10 "look $((elapsed - since < _LOADING_SECONDS))"
 }
 
 # What the kernel did not count as the job's writing. Others write to the working folder too, so
@@ -149,14 +150,14 @@ _start_agents() {
 }
 
 _node_agent() {
-  local mark=$1 shell=$2 number request place
-  local -A counts=() excess=()
+  local mark=$1 shell=$2 number request argument processes
+  local -A counts=() excess=() peaks=()
   trap '' HUP USR1 USR2
   [[ ${SLURMD_NODENAME-} == "$3" ]] || shell=''
-  while read -r number request place; do
+  while read -r number request argument; do
     case $request in
-      look) _has_written ;;
-      record) _record_stacks >"$place/${SLURMD_NODENAME:-$HOSTNAME}.txt" ;;
+      look) processes=$(_program_processes); _has_written || { ((argument)) && _has_grown; } ;;
+      record) _record_stacks >"$argument/${SLURMD_NODENAME:-$HOSTNAME}.txt" ;;
       end) _end_processes ;;
     esac </dev/null && echo "$number yes" || echo "$number no"
   done 2>/dev/null
@@ -170,9 +171,9 @@ _pids_without() {
 
 # shellcheck disable=SC2046,SC2086
 _program_processes() {
-  local processes
-  processes=$(_pids_without comm "($_HELPER_NAMES)[[:space:]]" $(_processes_of "$mark" $shell))
-  _pids_without cmdline "$_HELPER_WORDS" $processes
+  local named
+  named=$(_pids_without comm "($_HELPER_NAMES)[[:space:]]" $(_processes_of "$mark" $shell))
+  _pids_without cmdline "$_HELPER_WORDS" $named
 }
 
 # The kernel counts what each process writes, wherever that goes. Other threads than the first wake
@@ -180,7 +181,7 @@ _program_processes() {
 # reach a disk.
 _has_written() {
   local pid all first now status=1
-  for pid in $(_program_processes); do
+  for pid in $processes; do
     all=() first=()
     read -rd '' -a all <"/proc/$pid/io"
     read -rd '' -a first <"/proc/$pid/task/$pid/io"
@@ -188,6 +189,16 @@ _has_written() {
     now=$((all[3] - 8 * all[7])) # wchar and syscw; the other is write_bytes.
     ((first[3] + all[11] == ${counts[$pid]:-0} && now <= ${excess[$pid]:-0})) || status=0
     counts[$pid]=$((first[3] + all[11])) excess[$pid]=$now
+  done
+  return "$status"
+}
+
+# By a megabyte or more, as it does while it imports torch or loads data.
+_has_grown() {
+  local pid pages status=1
+  for pid in $processes; do
+    read -r _ pages _ <"/proc/$pid/statm" || continue
+    ((pages < ${peaks[$pid]:=$pages} + 256)) || peaks[$pid]=$pages status=0
   done
   return "$status"
 }

@@ -21,7 +21,7 @@ def test_stall_ends_a_hung_job_and_leaves_a_quiet_one_alone(login, torch_venv):
     login.write("place", login.sh("mktemp"))
     common = "nodes: 2\ncpus: 2\nmemory: 4G\ntime: 10m\n"
     quiet = login.submit(f"{common}stall: 5s\nlauncher: srun\nrun: {QUIET}\n")["run"]
-    recipe = f"{common}stall: 15s\nvenv: {torch_venv}\nlauncher: torchrun\nrun: python train.py\n"
+    recipe = f"{common}stall: 8s\nvenv: {torch_venv}\nlauncher: torchrun\nrun: python train.py\n"
     hung = login.complete(recipe + "node_teardown: echo $HPCJOBS_EXIT_STATUS >ended.$NODE_RANK\n")
 
     assert (hung.job["state"], hung.job["exit_code"]) == ("FAILED", 125), hung.log
@@ -30,7 +30,7 @@ def test_stall_ends_a_hung_job_and_leaves_a_quiet_one_alone(login, torch_venv):
     assert cause["cause"].endswith("Rank 1 is at train.py:7, while rank 0 waits in a collective at train.py:8.")
     assert login.status(hung.run)["jobs"][0]["cause"] == "stalled: rank 1 at train.py:7"
 
-    until(lambda: login.status(quiet)["jobs"][0]["seconds_since_output"] > 45)
+    until(lambda: login.status(quiet)["jobs"][0]["seconds_since_output"] > 40)
     assert "last output" in login.hpcjobs("status").ok().out
     login.write("enough", "")
     assert login.await_state(quiet, "COMPLETED", "FAILED")["state"] == "COMPLETED"

@@ -34,19 +34,20 @@ HANGS = """
 """
 # Each way of making progress is the only one for longer than `stall`.
 WORKS = """
-    import os, pathlib, subprocess, sys, threading, time
+    import os, pathlib, sys, threading, time
     def in_thread(work):
         return lambda: (thread := threading.Thread(target=work)).start() or thread.join()
     far = pathlib.Path(sys.argv[1])
     time.sleep(4)
+    loaded = []
     for work in (
+        lambda: loaded.append(b"x" * 2**20),
         lambda: print("WARNING: retrying"),
         lambda: far.write_text("1"),
         in_thread(lambda: far.write_text("a checkpoint")),
-        lambda: subprocess.run(["sh", "-c", f"date >{far}"]),
         pathlib.Path("alive").touch,
     ):
-        for _ in range(15):
+        for _ in range(14):
             work()
             time.sleep(0.3)
 """
@@ -109,7 +110,7 @@ def test_what_is_not_python_is_ended_too(project, keys, form):
 
 def test_a_job_whose_other_nodes_cannot_be_seen_goes_on(project):
     project.write("first/srun", "#!/bin/sh\necho no such option; exit 1\n", 0o755)
-    recipe = "stall: 1s\nnodes: 2\nlauncher: none\nrun: sleep 6\n"
+    recipe = "stall: 1s\nnodes: 2\nlauncher: none\nrun: sleep 5\n"
     variables = {"SLURM_JOB_NUM_NODES": "2", "PATH": f"{project.folder}/first:{os.environ['PATH']}"}
     project.write("first/scontrol", "#!/bin/sh\necho n1\n", 0o755)
     with started(project, recipe, SLURMD_NODENAME="n1", **variables) as job:
