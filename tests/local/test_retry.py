@@ -280,6 +280,17 @@ def test_submit_says_where_the_site_stands_in_the_way(slurm):
     assert "does not let the job be requeued" in slurm.submit().findings.pop().message
 
 
+def test_a_node_without_that_python_runs_the_job_and_its_log_does_not_mislead(slurm, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/elsewhere/python")
+    folder = slurm.submit("retry: 1\nlauncher: none\nsetup: echo MemoryError; exit 1").run.dir
+    variables = {"SLURM_JOB_ID": 7, "SLURM_JOB_NODELIST": "n1"}
+    done = slurm.project.run("bash", folder / "job.sh", f"--run-dir={folder}", env=variables)
+    assert (done.status, done.out) == (1, "hpcjobs: start 1 of job 7\nMemoryError\n")
+    assert "will not be retried" in done.err
+    assert "/elsewhere/python" not in done.err
+    assert "/elsewhere/python" in (folder / "hpcjobs.retry.log").read_text()
+
+
 def test_what_the_job_sources_passes_shellcheck(slurm):
     assert shellcheck((slurm.submit().run.dir / "hpcjobs.retry.sh").read_text()) == ""
 

@@ -41,7 +41,7 @@ def main() -> None:
         elif not (is_curable(job, given.status) if given.event == "point" else may_run(job)):
             sys.exit(NOT_TO_RUN)
     except (Refusal, OSError, SlurmError) as problem:
-        sys.exit(f"hpcjobs: warning: {problem}")
+        sys.exit(f"job {given.job}: {problem}")
 
 
 def _own_task(run: Run, folder: Path, job_id: str, number: int | None) -> Task | None:
