@@ -78,9 +78,10 @@ class _Command:
             while True:  # Sending fails first when the other side ends, and its last messages say why it did.
                 self.channel.receive()
         except _Ended as ended:
-            if self.has_begun:
+            status = int(ended.args[0])
+            if self.has_begun and status != 128 + signal.SIGINT:  # Ctrl-C does not settle what was queued.
                 self.pending.remove()
-            return int(ended.args[0])
+            return status
         except BrokenPipeError:
             self.pending.remove()
             raise

@@ -20,6 +20,7 @@ from hpcjobs.spec.config import Host
 
 _HERE = Path(__file__).parent
 _KEPT_FOR = "8h"
+_NOT_KEPT = "-oControlPath=none"
 _LAST_LINES = 10
 # What the user's config may ask for their own logins, and a command cannot have.
 _FOR_A_COMMAND = ("-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
@@ -55,13 +56,18 @@ class Session:
         options = list(_FOR_A_COMMAND)
         if own.get("serveraliveinterval", "0") == "0":
             options.append("-oServerAliveInterval=15")
-        if not self.host.multiplex:
-            return [*options, "-oControlPath=none"]
+        if not self.host.multiplex or ("controlpath" not in own and self._is_multiplexing_refused()):
+            return [*options, _NOT_KEPT]
         if "controlpath" not in own:
             options.append(f"-oControlPath={_socket_pattern()}")
         if own.get("controlpersist", "no") == "no":
             options.append(f"-oControlPersist={_KEPT_FOR}")
         return [*options, "-oControlMaster=auto"] if own.get("controlmaster") in ("false", "true") else options
+
+    def _is_multiplexing_refused(self) -> bool:
+        """By the user's own ssh config."""
+        asked = self._ask("-G", "-F", str(_HERE / "unless_refused.conf"))
+        return not asked.returncode and ("controlmaster false" in asked.stdout or "controlpath " not in asked.stdout)
 
     def _ask(self, *options: str) -> "subprocess.CompletedProcess[str]":
         command = ["ssh", *options, "--", self.alias]
@@ -72,7 +78,7 @@ class Session:
 
     def _listen(self, errors: IO[bytes], options: list[str]) -> None:
         """A login may come with instructions for its second factor. Once a connection is kept, the rest is noise."""
-        is_own_login = not self.host.multiplex
+        is_own_login = _NOT_KEPT in options
         while chunk := os.read(errors.fileno(), 4096):
             is_own_login |= b"mux_client" in chunk  # The kept connection was refused, and ssh logs in anew.
             if not self._is_ready and (is_own_login or self._ask(*options, "-Ocheck").returncode):

@@ -105,3 +105,19 @@ def test_a_refused_login_is_not_tried_again(laptop):
     assert refused.status == 255
     assert "Permission denied" in refused.err
     assert until(lambda: log.read_text()[before:].count("Connection closed")) == 1
+
+
+def test_the_users_own_ssh_config_says_whether_a_connection_is_kept(laptop):
+    config = laptop.lab.folder / "laptop/.ssh/config"
+    before, prompts = config.read_text(), []
+    lines = {"single": "ControlMaster no", "own": "ControlMaster auto\nControlPath ~/%n\nControlPersist 60"}
+    config.write_text("".join(f"Host {name}\nHostName login\nUser alice\n{line}\n" for name, line in lines.items()))
+    try:
+        for name in lines:
+            laptop.hpcjobs("--host", name, "status").ok()
+            laptop.run("ssh", name, "true").ok()
+            laptop.hpcjobs("--host", name, "status").ok()
+            prompts.append(laptop.prompts)
+    finally:
+        config.write_text(before)
+    assert prompts == [3, 4]

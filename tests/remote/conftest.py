@@ -11,7 +11,7 @@ from tests.support import HPCJOBS, ROOT, Project
 
 _SSH = """\
 #!/bin/bash
-[[ $1 != -G ]] || {{ echo controlmaster false; exit; }}
+[[ $1 != -G ]] || {{ [[ $2 == -F ]] && echo controlpath unset || echo controlmaster false; exit; }}
 [[ $* != *-Ocheck* ]] || exit 255
 echo "$*" >>{calls}
 cd {home} || exit
