@@ -110,6 +110,22 @@ def test_muon_without_batched_operators_is_the_same(monkeypatch):
     assert torch.equal(muon_update(torch.float32), batched)
 
 
+def test_muon_keeps_each_filter_on_its_own_gpu():
+    """Fake tensors compute nothing, but refuse to mix devices."""
+    fake_tensors = pytest.importorskip("torch._subclasses.fake_tensor")
+    if not torch.version.cuda:
+        pytest.skip("fake GPU tensors need a CUDA build of torch")
+    with fake_tensors.FakeTensorMode():
+        weights = [torch.empty(8, 4, 3, 3, device=f"cuda:{index}") for index in (0, 1)]
+        for weight in weights:
+            weight.grad = torch.empty_like(weight)
+        muon = Muon(weights, 0.24, 0.6, torch.bfloat16)
+        muon.grad_scale = muon.found_inf = torch.empty((), device=GPU)
+        muon.step()
+    velocities = [muon.state[weight]["momentum_buffer"] for weight in weights]
+    assert [(each.device.index, each.dtype) for each in velocities] == [(0, torch.float32), (1, torch.float32)]
+
+
 def test_the_first_step_at_each_image_size_is_warm_up_also_after_a_restart(cifar, data, monkeypatch):
     now, sides, learn = [0.0], set(), Learner.learn
 

@@ -47,7 +47,7 @@ class Muon(torch.optim.Optimizer):
         weights, momentum = group["params"], group["momentum"]
         velocities = [self.state[weight]["momentum_buffer"] for weight in weights]
         with torch.no_grad():
-            gradients = [self._unscaled(weight.grad) for weight in weights]
+            gradients = self._unscaled([weight.grad for weight in weights])
             for_each("mul_", velocities, momentum)
             for_each("add_", velocities, gradients)
             for_each("copy_", self._directions, for_each("add", gradients, velocities, alpha=momentum))
@@ -56,9 +56,12 @@ class Muon(torch.optim.Optimizer):
             for_each("mul_", weights, for_each("mul", inverse_norms, [len(weight) ** 0.5 for weight in weights]))
             for_each("sub_", weights, self._directions, alpha=group["lr"])
 
-    def _unscaled(self, gradient: torch.Tensor) -> torch.Tensor:
-        """After an fp16 overflow the gradient counts as zero, so that step coasts on momentum."""
+    def _unscaled(self, gradients: list[torch.Tensor]) -> list[torch.Tensor]:
+        """After an fp16 overflow the gradients count as zero, so that step coasts on momentum."""
         scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         if scale is None or found_inf is None:
-            return gradient
-        return torch.div(gradient, scale.to(gradient.device)).masked_fill_(found_inf.to(gradient.device) > 0, 0)
+            return gradients
+        devices = {gradient.device for gradient in gradients}
+        scales = {device: scale.to(device) for device in devices}
+        overflowed = {device: found_inf.to(device) > 0 for device in devices}
+        return [torch.div(each, scales[each.device]).masked_fill_(overflowed[each.device], 0) for each in gradients]
