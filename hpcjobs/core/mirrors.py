@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from hpcjobs.core.findings import Place, refusal
 from hpcjobs.core.locations import home
 
 FORMAT = 1
@@ -65,6 +66,25 @@ def mirror_of(path: Path) -> Mirror | None:
     folder, path = mirrors_folder(), path.resolve()
     mirror = Mirror(folder / path.relative_to(folder).parts[0]) if folder in path.parents else None
     return mirror if mirror and os.path.isdir(mirror.notes) else None
+
+
+def copy_empty_folders(root: Path, code: Path) -> None:
+    """Into a snapshot of a copy. The recipe may not have asked for one, and may count on them."""
+    mirror = mirror_of(root)
+    sent = mirror.record().get("files", {}) if mirror and mirror.root == root else {}
+    folders = sorted(name for name, (mode, *_) in sent.items() if stat.S_ISDIR(mode))
+    for name in folders:
+        path = code / native(name)
+        if not os.path.lexists(path) and path.parent.is_dir() and path.parent.resolve().is_relative_to(code.resolve()):
+            path.mkdir(sent[name][0] & 0o777 | 0o700)
+
+
+def require_sent(folder: str, run: str) -> None:
+    """For `--code current`. The copy of another project than the laptop's command sent may be out of date."""
+    if held and (mirror := mirror_of(Path(folder))) and mirror not in held:
+        message = f"the run is of the project whose copy is {mirror.root.name}, and this command sent another"
+        fix = "give the command in the folder that you submitted the run from, or submit the recipe anew"
+        raise refusal("not-sent", Place(run), message, fix)
 
 
 def portable(name: str) -> str:

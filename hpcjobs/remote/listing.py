@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcjobs.core.files import MAX_FILE_BYTES
-from hpcjobs.core.findings import Place, refusal
+from hpcjobs.core.findings import Place, Refusal, refusal
 from hpcjobs.core.locations import MARKS_OF_NO_CODE, home
-from hpcjobs.core.mirrors import portable
+from hpcjobs.core.mirrors import native, portable
 from hpcjobs.lifecycle.git import ask_git, repository_of
 from hpcjobs.remote.files import digest_of, size_text
+from hpcjobs.runs.folder import RECORD
 
 MOST_FILES, MOST_BYTES = 50_000, 2 * 1024**3
 
@@ -57,7 +58,10 @@ def project_of(folder: Path) -> Path:
         return top
     above = [each for each in (folder, *folder.parents) if not is_too_wide(each)]
     # A repository that ignores this folder is not its project, nor is anything above that.
-    above = above[: next((index for index, each in enumerate(above) if os.path.exists(each / ".git")), None)]
+    if top := next((each for each in above if os.path.exists(each / ".git")), None):
+        if ask_git(top, "rev-parse") is None:
+            raise _no_git(top)
+        above = above[: above.index(top)]
     marked = (each for marks in _MARKS_OF_A_PROJECT for each in above if any(os.path.isfile(each / m) for m in marks))
     root = next(marked, folder)
     is_ignored = root != folder and any(folder.is_relative_to(path) for path in Listing(root).ignored_in_root())
@@ -72,6 +76,7 @@ class Listing:
         self.entries: dict[str, Entry] = {}
         self.paths: dict[str, Path] = {}
         self.ignored: list[Path] = []
+        self._tracked_runs: set[Path] = set()  # They only look like a run's folder, or are meant to be there.
 
     def ignored_in_root(self) -> list[Path]:
         if not os.path.isfile(self.root / ".gitignore"):
@@ -80,6 +85,7 @@ class Listing:
 
     def add_all(self) -> None:
         self._add(self._below(self.root))
+        self._add_empty_folders()
 
     def add_named(self, words: Sequence[str]) -> None:
         """Only the files that these words name, and those that they name in turn. None is hidden."""
@@ -94,6 +100,18 @@ class Listing:
 
     def name_of(self, path: Path) -> str:
         return portable(str(path)[len(str(self.root).rstrip("/")) + 1 :])
+
+    def _add_empty_folders(self) -> None:
+        """Git does not list them, and a job may write into one."""
+        ignored = set(self.ignored)
+        waiting = [self.root, *(self.root / native(name) for name, each in self.entries.items() if each.is_folder)]
+        while waiting:
+            with os.scandir(waiting.pop()) as inside:
+                folders = [Path(each.path) for each in inside if each.is_dir(follow_symlinks=False)]
+            for path in folders:
+                if not (self.name_of(path) in self.entries or path in ignored or self._is_left_out(path)):
+                    self.add_folder(path)
+                    waiting += [path] * os.access(path, os.R_OK | os.X_OK)
 
     def _named(self, words: Sequence[str]) -> list[Path]:
         paths = {Path(os.path.realpath(self.root / word)) for word in words if os.path.isfile(self.root / word)}
@@ -150,6 +168,7 @@ class Listing:
     def _as_git_sees(self, top: Path) -> Iterator[Path]:
         self.ignored += (top / name for name in self._ask(top, "--others", "--ignored", "--directory"))
         verdicts = {top: True}
+        self._tracked_runs |= {(top / name).parent for name in self._ask(top, "--cached", f":(glob)**/{RECORD}")}
 
         def travels(folder: Path) -> bool:
             """Git still lists the files of a folder that has become a link."""
@@ -170,7 +189,7 @@ class Listing:
         if path.name in _CLUTTER:
             return True
         is_marked = _is_folder(path) and any(os.path.exists(path / mark) for mark in MARKS_OF_NO_CODE)
-        if is_marked or path == self._own or path.parts[-2:] == (".pixi", "envs"):
+        if (is_marked and path not in self._tracked_runs) or path == self._own or path.parts[-2:] == (".pixi", "envs"):
             self.ignored.append(path)
             return True
         return False
@@ -185,9 +204,13 @@ class Listing:
                 where = [f"--git-dir={empty}", "--work-tree=."]
             names = ask_git(top, *where, "ls-files", "-z", "--exclude-standard", *options)
         if names is None:
-            fix = "install git; if you have it, see what `git status` says there"
-            raise refusal("no-git", Place(str(top)), "git could not tell which files are ignored here", fix)
+            raise _no_git(top)
         return list(filter(None, dict.fromkeys(names.split("\0"))))
+
+
+def _no_git(top: Path) -> Refusal:
+    fix = "install git; if you have it, see what `git status` says there"
+    return refusal("no-git", Place(str(top)), "git could not tell which files are ignored here", fix)
 
 
 def _is_folder(path: Path) -> bool:

@@ -102,9 +102,9 @@ class Update:
         except FileNotFoundError:
             return None
         sent = self._sent.get(name)
-        if sent and sent == self.wanted.get(name) and sent.is_file and stat.S_ISREG(found.st_mode):  # noqa: SIM102
-            if (sent.size, self._times.get(name)) == (found.st_size, found.st_mtime_ns):
-                return sent
+        is_untouched = sent and (sent.size, self._times.get(name)) == (found.st_size, found.st_mtime_ns)
+        if is_untouched and sent == self.wanted.get(name) and stat.S_ISREG(found.st_mode):
+            return sent
         self._times[name] = found.st_mtime_ns
         return entry_of(self._path(name), found)
 
@@ -142,7 +142,7 @@ class Update:
         message = (
             "the project has a change for this path, and the cluster has something there that hpcjobs did not write"
         )
-        fix = "move or remove it on the cluster; or, if it is to stay, add it to .gitignore"
+        fix = "move or remove it on the cluster; or, if it is to stay, have git ignore it"
         return error("changed-on-cluster", Place(str(self._path(name))), message, fix)
 
     def missing(self, stage: Stage) -> list[Span]:
@@ -169,8 +169,7 @@ class Update:
         for name in self.wanted.keys() - self.written - self._theirs:
             if self.wanted[name] != self._sent.get(name):
                 set_mode(self._path(name), self.wanted[name].mode, may_open=name in self._sent)
-        is_dirty = about["dirty"] is not None and bool(about["dirty"] or self.edited)
-        self._save({**about, "dirty": is_dirty or about["dirty"]}, self.wanted)
+        self._save({**about, "dirty": True} if self.edited and about["commit"] else about, self.wanted)
         stage.clear()
 
     def _drafts(self, stage: Stage) -> dict[str, Path]:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import termios
 import tty
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -132,8 +132,8 @@ def _size() -> bytes:
 def _raw_terminal(channel: Channel) -> Iterator[None]:
     """Every key goes to the node, Ctrl-C too."""
     settings = termios.tcgetattr(0)
-    handlers = {
-        signal.SIGWINCH: lambda *_: in_background(lambda: channel.send("size", payload=_size())),
+    handlers: dict[int, Callable[[int, object], object]] = {
+        signal.SIGWINCH: lambda number, _: in_background(lambda: channel.send("size", payload=_size())),
         signal.SIGTERM: lambda number, _: sys.exit(128 + number),
     }
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}

@@ -75,7 +75,7 @@ def load_recipe(
         layers = [*(layer for node in lower if node and (layer := _defaults_layer(node, problems))), *layers]
     named = Mapping(Place(str(path), 1), {"name": Scalar(Place(str(path), 1), escape(path.stem))})
     tree = merge_all([named, merge_all(layers)]).without("extends", "cluster")
-    tree = with_snapshot_of_mirror(tree, environ)
+    tree = with_snapshot_of_mirror(tree, named.place, environ)
     if not tree.entries.keys().isdisjoint(("sweep", "steps")):
         from hpcjobs.spec.sweep_sources import with_values_listed
 

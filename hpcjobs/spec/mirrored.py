@@ -3,19 +3,20 @@
 from collections import abc
 from pathlib import Path
 
+from hpcjobs.core.findings import Place
 from hpcjobs.core.mirrors import held, mirror_of
 from hpcjobs.core.variables import UnsetVariable, expand
 from hpcjobs.spec.tree import Mapping, Node, Scalar
 
 
-def with_snapshot_of_mirror(tree: Mapping, environ: abc.Mapping[str, str]) -> Mapping:
+def with_snapshot_of_mirror(tree: Mapping, recipe: Place, environ: abc.Mapping[str, str]) -> Mapping:
     """Unless the recipe says otherwise, runs only workloads, or works in a folder outside the copy."""
     if not held or "snapshot" in tree.entries:
         return tree
     steps = _entries(tree.entries.get("steps")).values()
     jobs = [{**tree.entries, **_entries(step)} for step in steps] or [tree.entries]
     if any("workload" not in job and _works_in_mirror(job, environ) for job in jobs):
-        return tree.with_entry("snapshot", Scalar(tree.place, "true"))
+        return tree.with_entry("snapshot", Scalar(recipe, "true"))
     return tree
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.projects import make_wheel, uv_variables
 from tests.remote.test_sending import commit
 from tests.support import until
 
@@ -86,3 +87,30 @@ def test_results_and_pages_come_to_the_laptop_and_do_not_travel_back(laptop):
     assert laptop.run("diff", "-r", "-x", "*.zip", "../here", "../far").ok()
     assert (laptop.folder / "../far/hpcjobs.zip").exists()
     assert not (copy_of(laptop) / run).exists()
+
+
+def test_resume_takes_the_current_code_only_in_the_runs_own_project(laptop, tmp_path):
+    laptop.write("job.yaml", "time: 5m\nrun: bash train.sh\n")
+    laptop.write("train.sh", "echo 1 >out/step; exit 3")
+    (laptop.folder / "out").mkdir()
+    failed = laptop.there("submit", "job.yaml", "--set", "time=4m", "--wait", *LOCAL).json
+    assert (failed["jobs"][0]["exit_code"], failed["set"]) == (3, {"time": "4m"})
+    laptop.write("train.sh", "echo at step $(<out/step)")
+    resume = ("resume", failed["run"], "--code", "current", "--wait")
+    (tmp_path / "other").mkdir()
+    assert "this command sent another" in laptop.there(*resume, cwd=tmp_path / "other").err
+    assert "at step 1" in laptop.there(*resume).ok().out
+
+
+def test_uv_makes_its_environment_in_the_copy(laptop, frameworks, tmp_path):
+    env = uv_variables(tmp_path, frameworks)
+    make_wheel(tmp_path, "answer", "1", {"answer.py": "VALUE = 42"})
+    laptop.write("pyproject.toml", '[project]\nname = "own"\nversion = "1"\ndependencies = ["answer"]\n')
+    laptop.write("jobs/job.yaml", "time: 5m\nuv: true\nrun: uv run python -c 'import answer; print(answer.VALUE)'\n")
+    laptop.run("uv", "sync", env=env).ok()
+    with (laptop.login / ".bash_profile").open("a") as profile:
+        profile.writelines(f"export {name}={value}{':$PATH' * (name == 'PATH')}\n" for name, value in env.items())
+    assert (
+        "42" in laptop.there("submit", "job.yaml", "--wait", "--backend", "local", cwd=laptop.folder / "jobs").ok().out
+    )
+    assert str(copy_of(laptop)) in (copy_of(laptop) / ".venv/bin/activate").read_text()

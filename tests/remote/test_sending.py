@@ -105,6 +105,32 @@ def test_files_arrive_as_they_are_on_disk_without_the_ignored_ones(write, in_git
     assert tree(send().copy) == expected
 
 
+@pytest.mark.parametrize("in_git", [True, False])
+def test_empty_folders_travel_unless_they_are_ignored(write, in_git):
+    write(".gitignore", "cache/\n")
+    if in_git:
+        commit()
+    for name in ("out/plots", "out/cache/deep", "cache", "__pycache__"):
+        os.makedirs(name)
+    copy = send().copy
+    assert sorted(str(path.relative_to(copy)) for path in copy.rglob("*")) == [".gitignore", "out", "out/plots"]
+
+
+def test_a_folder_like_a_runs_travels_only_if_it_is_tracked(write):
+    write("fixture/hpcjobs.json", "")
+    commit()
+    write("runs/1/hpcjobs.json", "")
+    assert list(tree(send().copy)) == ["fixture/hpcjobs.json"]
+
+
+def test_without_git_no_ignored_file_is_sent_by_mistake(write, monkeypatch):
+    write(".gitignore", ".env\n")
+    write("jobs/.env", "secret")
+    commit()
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert rule_of(lambda: send(Path("jobs").absolute())) == "no-git"
+
+
 def test_a_submodule_travels_and_a_subfolder_is_found_again(write):
     write("lib/util.py", "1")
     write("lib/.gitignore", "*.o\n")
