@@ -4,6 +4,7 @@ import bisect
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 from hpcjobs.checks.suggest import Wording, replanned
 from hpcjobs.core.findings import Changes, Finding, warning
@@ -14,7 +15,6 @@ from hpcjobs.planning.job import Job
 from hpcjobs.planning.packs import pack_for
 from hpcjobs.spec.recipe import Pack
 
-_MOST_SLOTS = 256
 _SHARED = r"\$\{?(SLURM_JOB_?ID|SLURM_ARRAY_TASK_ID)\b"
 
 
@@ -24,10 +24,17 @@ def _packed(job: Job, pack: Pack, count: int) -> Job | None:
     return other if other and not other.choice.chosen.violations else None
 
 
-def _with_any_slots(points: int, slots: int) -> list[Pack]:
-    """With the nearest number of slots first."""
-    numbers = sorted(range(1, min(points, _MOST_SLOTS) + 1), key=lambda each: abs(each - slots))
-    return [Pack(points, each) for each in numbers]
+def _last(numbers: range, holds: Callable[[int], object]) -> int:
+    """The last of those at the start of the range for which it holds, or else the first of all."""
+    return numbers[max(bisect.bisect(numbers, False, key=lambda each: not holds(each)) - 1, 0)]
+
+
+def _nearest_pack(points: int, slots: int, fits: Callable[[Pack], object]) -> Pack:
+    """Other slots if that is enough, since a limit on jobs is the usual reason to pack. Else fewer points."""
+    most = _last(range(1, points + 1), lambda each: fits(Pack(each, each)))
+    if not fits(Pack(points, most)):
+        return Pack(_last(range(most, points + 1), lambda each: fits(Pack(each, most))), most)
+    return Pack(points, _last(range(most, min(slots, most) - 1, -1), lambda each: fits(Pack(points, each))))
 
 
 def _written(pack: Pack, job: Job) -> object:
@@ -42,24 +49,13 @@ def pack_does_not_fit(job: Job, misfits: Callable[[Job], Iterator[Finding]]) -> 
     if alone and alone.choice.chosen.violations:
         yield from misfits(alone)
         return
-    value = _written(_nearest_pack(job, asked.points or 1, asked.parallel), job)
+    points = asked.points or 1
+    value = _written(_nearest_pack(points, asked.parallel, lambda each: _packed(job, each, points)), job)
     fix = f"the nearest pack that fits is {Wording().setting('pack', value)}"
     what = f"with {asked.points} points, {asked.parallel} at a time, in one job"
     for each in misfits(job):
         place, changes = job.recipe.origins.place("pack"), Changes(pack=value)
         yield each._replace(place=place, message=f"{what}: {each.message}", fix=fix, changes=changes)
-
-
-def _nearest_pack(job: Job, points: int, slots: int) -> Pack:
-    """As many points as can be, since a limit on jobs is the usual reason to pack them."""
-    options = _with_any_slots(points, slots)
-    if same_size := next((each for each in options if _packed(job, each, points)), None):
-        return same_size
-    most = max(
-        (each.parallel for each in options if _packed(job, Pack(each.parallel, each.parallel), points)), default=1
-    )
-    too_many = bisect.bisect(range(most, points), False, key=lambda each: not _packed(job, Pack(each, most), points))
-    return Pack(most + max(too_many - 1, 0), most)
 
 
 def fix_for_limits(scripts: Iterable[tuple[Script, list[Limit]]]) -> tuple[str, Changes] | None:
@@ -86,8 +82,9 @@ def fix_for_limits(scripts: Iterable[tuple[Script, list[Limit]]]) -> tuple[str, 
     for step in dict.fromkeys(job.step for job, _ in groups.values()):
         own = {key: group for key, group in groups.items() if group[0].step == step}
         first = next(iter(own.values()))[0]
-        options = _with_any_slots(points, first.pack.shape.parallel if first.pack else 1) if points <= largest else []
-        if not (pack := next((each for each in options if _suits_all(each, own, sizes)), None)):
+        fits = partial(_suits_all, groups=own, sizes=sizes)
+        pack = _nearest_pack(points, first.pack.shape.parallel if first.pack else 1, fits)
+        if points > largest or pack.points != points or not fits(pack):
             return None
         changes[f"steps.{step}.pack" if step else "pack"] = _written(pack, first)
     has_time = all(job.request.time for job, _ in groups.values())

@@ -81,7 +81,7 @@ def scripts_of(step: Step, jobs: list[Job]) -> list[Script]:
     size = size or _USUAL_ARRAY_SIZE
     size = min(size, jobs[0].cluster.max_array_tasks or size)
     groups = points_alike(step.points, jobs)
-    arrays = [array for points in groups for array in _split(points, _most_points(jobs[points[0].variant], size))]
+    arrays = [array for points in groups for array in _split(points, jobs[points[0].variant], size)]
     at_once = max(job.pack.shape.parallel if job.pack else 1 for job in jobs)
     most = recipe.max_parallel and max(recipe.max_parallel // at_once, 1)
     scripts = []
@@ -106,18 +106,15 @@ def points_alike(points: list[Point], jobs: list[Job]) -> list[list[Point]]:
     return list(groups.values())
 
 
-def _most_points(job: Job, array_size: int) -> int:
-    """Whole packs, and not many more points than an array has, since each point reads the script's table of them."""
-    if job.pack is None:
-        return array_size
-    return job.pack.shape.points * min(divide_up(_USUAL_ARRAY_SIZE, job.pack.shape.points), array_size)
-
-
-def _split(points: list[Point], size: int) -> Iterator[list[Point]]:
+def _split(points: list[Point], job: Job, array_size: int) -> Iterator[list[Point]]:
+    """Never within a pack. Each packed point reads its script's table of points, so that stays about as short."""
+    unit = job.pack.shape.points if job.pack else 1
+    size = unit * min(divide_up(_USUAL_ARRAY_SIZE, unit), array_size) if job.pack else array_size
     array: list[Point] = []
     variants: set[int] = set()
     for point in points:
-        if len(array) == size or (len(variants) == _MOST_VARIANTS and point.variant not in variants):
+        is_one_too_many = len(variants) >= _MOST_VARIANTS and point.variant not in variants
+        if len(array) == size or (is_one_too_many and len(array) % unit == 0):
             yield array
             array, variants = [], set()
         array.append(point)

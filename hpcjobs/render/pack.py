@@ -21,7 +21,7 @@ def render_pack(script: Script, pack: Packing) -> str:
     gpus = [f"--{name}={literal(value)}" for name, value in shape.gpu_options.items()]
     step = ["srun --exact --nodes=1 --ntasks=1 --ntasks-per-node=1", '--cpus-per-task="$SLURM_CPUS_ON_NODE"']
     srun = [*step, SLOT_MEMORY, *gpus] if pack.in_slots else []
-    slot = 'bash "$0" --work="$_work" "$@" </dev/null &>"$note.log"'
+    slot = 'bash "$0" --work="$_work" "$@" </dev/null &>"$_note.log"'
     subfolder = f"/steps/{job.step}" if job.step else ""
     retry = recipe.retry and retry_line(job, recipe.retry, "$_run", f"$_run{subfolder}/${{_points[0]}}")
     return fill(

@@ -93,7 +93,7 @@ class LogNaming(Protocol):
 
 
 def pack_of(job: JobRecord) -> PackShape | None:
-    return PackShape(*(job.pack[name] for name in PackShape._fields)) if job.pack else None
+    return PackShape.read(job.pack) if job.pack else None
 
 
 class Task(NamedTuple):

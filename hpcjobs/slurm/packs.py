@@ -1,6 +1,7 @@
 """What a job array of packs asks of Slurm, worked out from what one point asks for."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from hpcjobs.core.units import divide_up, parse_memory, slurm_memory, slurm_time
 from hpcjobs.slurm.options import Directives
@@ -19,6 +20,15 @@ class PackShape(NamedTuple):
     round_seconds: int | None  # A point's time, and the time to end it.
     point: Directives  # What one point asks for.
     may_shrink: bool = True  # Whether the site would take a job with one slot and one round.
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "PackShape":
+        """Raises KeyError or TypeError if the record is damaged."""
+        shape = cls(*(stored[name] for name in cls._fields))
+        counts = (shape.points, shape.parallel, 1 if shape.round_seconds is None else shape.round_seconds)
+        if not (all(isinstance(each, int) and each > 0 for each in counts) and isinstance(shape.point, dict)):
+            raise TypeError("pack")
+        return shape
 
     def jobs(self, count: int) -> int:
         return divide_up(count, self.points)

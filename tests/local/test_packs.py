@@ -53,6 +53,15 @@ def test_a_report_has_what_each_point_asked_for_and_used(project):
     assert idle < 0.8 < busy
 
 
+def test_a_point_keeps_the_users_variables_and_a_damaged_record_is_reported(project):
+    recipe = "sweep: {env.I: [1, 2]}\npack: 2\nrun: echo $folder $status"
+    ended = project.complete(recipe, env={"folder": "mine", "status": "too"}).ok()
+    assert ended.log == "mine too\n"
+    record = ended.folder / "hpcjobs.json"
+    record.write_text(record.read_text().replace('"parallel": 1', '"parallel": "1"'))
+    assert "[damaged-run]" in project.hpcjobs("status", ended.run).err
+
+
 def test_a_pack_that_needs_more_gpus_than_the_machine_has_is_refused(project):
     project.write("job.yaml", "gpus: 1\nrun: ls\nsweep: {env.I: {range: 4}}\npack: {parallel: 4}")
     refused = project.hpcjobs("submit", "job.yaml", "--backend", "local", env={"CUDA_VISIBLE_DEVICES": "0,1"})

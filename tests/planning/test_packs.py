@@ -71,6 +71,12 @@ def test_points_of_different_sizes_have_packs_of_their_own(project):
     ]
 
 
+def test_a_script_ends_only_between_packs(project):
+    project.write("commands", "".join(f"echo {number}\n" for number in range(450)))
+    project.write("job.yaml", "time: 1m\npack: 150\nsweep: {run: {lines: commands}}")
+    assert [header_of(script)["array"] for script in project.scripts("job.yaml").values()] == ["0-1", "0"]
+
+
 def test_the_slots_get_the_memory_that_the_site_gives_each_job(project):
     recipe = "cluster: {partitions: {p: {default_memory_per_node: 4G}}}\nrun: a\ntime: 1h\nsweep: {env.I: [1, 2, 3]}\n"
     assert project.header(recipe + "pack: {parallel: 3}")["mem"] == "12G"
