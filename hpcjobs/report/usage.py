@@ -8,6 +8,7 @@ from pathlib import Path
 from hpcjobs.backends import by_scheduler
 from hpcjobs.core.units import UNLIMITED, parse_memory, parse_time
 from hpcjobs.runs.folder import GPU_USE
+from hpcjobs.runs.packs import point_usage
 from hpcjobs.runs.retries import memory_now
 from hpcjobs.runs.status import JobStatus
 from hpcjobs.slurm.accounting import Usage
@@ -24,6 +25,7 @@ def usage_of(jobs: list[JobStatus]) -> list[Usage]:
 
 def _usage(job: JobStatus, measured: Usage | None) -> Usage:
     """The directives and the status files fill in what the backend did not measure."""
+    measured = point_usage(job) if job.task.job.pack else measured
     if not measured or not (measured.seconds or measured.cpu_seconds):
         measured = Usage(seconds=job.seconds)
     directives = job.task.directives

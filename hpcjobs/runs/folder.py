@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from hpcjobs.core.files import write_atomically
 from hpcjobs.core.findings import Place, Refusal, refusal
 from hpcjobs.slurm.options import Directives
+from hpcjobs.slurm.packs import PackShape
 
 RUN_FORMAT = 1
 RECORD = "hpcjobs.json"
@@ -49,6 +50,10 @@ class JobRecord:
     points: list[int] | None = None  # A sweep's point for each array index.
     pack: dict[str, Any] | None = None  # A PackShape, if several of those points share a Slurm job.
     retries: bool = False  # It may requeue itself after a failure.
+
+    def __post_init__(self) -> None:
+        if self.pack:
+            PackShape.read(self.pack)
 
 
 @dataclass(frozen=True)
