@@ -9,6 +9,7 @@ from hpcjobs.api.runs import Run, RunName, polled, submitted_run
 from hpcjobs.api.submitting import BackendName, check_backend, checked_plan, warn
 from hpcjobs.backends import Report
 from hpcjobs.core.findings import Changes, Finding, Place, Refusal, counted, error, note, refusal
+from hpcjobs.core.mirrors import require_sent
 from hpcjobs.lifecycle import resume as resuming
 from hpcjobs.lifecycle import shape
 from hpcjobs.lifecycle.change import outdated_node_files, staged
@@ -49,6 +50,8 @@ def resume(
     notify, assignments = notify or warn, _assignments(overrides)
     status, findings = polled(run)
     has_steps, is_renewed = any(job.after for job in status.run.record.jobs), code == "current"
+    if is_renewed:
+        require_sent(status.run.record.submitted_from, status.run.id)
     whole = polled(status.run.path)[0] if has_steps or assignments or fix or is_renewed else status
     stop_on_errors((each for each in findings if each.rule != "state-unknown"), notify)
     # One task alone might start before what it waits for.
@@ -88,6 +91,8 @@ def rerun(
     status = polled(run)[0]
     old, last = status.run, status.last_submission
     resuming.refuse_trial(old)
+    if is_renewed:
+        require_sent(old.record.submitted_from, old.id)
     name = backend or (last.backend if last else "sbatch")
     with working_in(_folder_to_submit_from(old, is_renewed, notify)):
         inputs, plan = _revised(old, assignments, is_resumed=False, is_renewed=is_renewed)

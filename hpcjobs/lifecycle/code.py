@@ -10,6 +10,7 @@ from typing import Any
 from hpcjobs.backends import Report
 from hpcjobs.core.findings import Place, note, warning
 from hpcjobs.core.locations import home
+from hpcjobs.core.mirrors import copy_empty_folders
 from hpcjobs.core.permissions import group_of_new_files
 from hpcjobs.lifecycle import git
 from hpcjobs.lifecycle.dispatch import Move
@@ -118,6 +119,7 @@ def copy_snapshot(run: Run, folder: Path, report: Report) -> dict[str, Any]:
     restored = {name for name in altered if not is_link(manifest[name]) and stamp_of(root / name) == manifest[name]}
     files = [code / name for name in manifest if name not in restored and stamp_of(code / name)]
     copy_all(files, [], code / workdir_of(run.path), code, folder / CODE)
+    copy_empty_folders(root, folder / CODE)
     for name in restored:
         (folder / CODE / name).parent.mkdir(0o700, parents=True, exist_ok=True)
         copy_file(root / name, folder / CODE / name, group_of_new_files(folder))

@@ -11,6 +11,7 @@ from hpcjobs.checks.registry import not_ignored
 from hpcjobs.core.files import write_atomically
 from hpcjobs.core.findings import Changes, Finding, Refusal, counted, note, refusal, warning
 from hpcjobs.core.locations import MARKS_OF_NO_CODE, home
+from hpcjobs.core.mirrors import copy_empty_folders
 from hpcjobs.core.permissions import group_of_new_files, mode_for_group, widest_mode
 from hpcjobs.core.units import slurm_memory
 from hpcjobs.lifecycle import git
@@ -81,6 +82,7 @@ def _copy(
     left_out = beyond + [path for path in left_out if not is_within(path, linked)]
     files = [path for path in files if not is_within(path, linked)]
     copy_all(files, links, source, root, run_folder / CODE)
+    copy_empty_folders(root, run_folder / CODE)
     for path in linked.intersection(for_pixi):
         # pixi finds a detached environment by the project's path, which differs here.
         settings = run_folder / CODE / path.relative_to(root).with_name("config.toml")
