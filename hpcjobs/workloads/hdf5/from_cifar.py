@@ -18,8 +18,9 @@ _IMAGES_IN_A_BLOCK = 1000
 
 def cifar_source(data: str) -> Source:
     found = make_synthetic() if data == SYNTHETIC else read_cifar(ensure_data(Path(data).absolute()))
+    train, test = _split(found.train), _split(found.test)
     # With the same fingerprint, a run that began on the folder can resume on the file.
-    return Source(found.name, found.classes, found.side, _split(found.train), _split(found.test), found.fingerprint)
+    return Source(found.name, found.classes, found.train.side, train, test, found.fingerprint)
 
 
 def _split(images: Images) -> NewSplit:
