@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from hpcjobs.api.checking import Checked, Imported, check, check_paths, import_script
     from hpcjobs.api.cleaning import Cleaning, clean
     from hpcjobs.api.first_steps import Initialised, init
+    from hpcjobs.api.history import Attempt, attempt_log, attempts
     from hpcjobs.api.placing import Ranked, Ranking, rank_placements
     from hpcjobs.api.pulling import Pulled, pull
     from hpcjobs.api.recipes import Recipe, load, render, render_all, write_scripts
     from hpcjobs.api.reports import Report, report
-    from hpcjobs.api.history import Attempt, attempt_log, attempts
     from hpcjobs.api.resuming import rerun, resume
     from hpcjobs.api.runs import (
         Cancelled,
