@@ -122,7 +122,7 @@ def test_an_image_folder_is_cropped_labelled_split_and_trained_on(convert, cifar
     paint("pictures", 20)
     assert "54 training and 6 test images in 3 classes" in convert("--images pictures --size 48").out
     stored = read_hdf5(Path("pictures.h5"), stream=False)
-    assert (stored.classes, stored.side) == (tuple(COLOURS), 48)
+    assert (stored.classes, stored.train.side) == (tuple(COLOURS), 48)
     assert sorted(stored.test.labels.tolist()) == [0, 0, 1, 1, 2, 2]
     assert stored.train.labels.tolist() != sorted(stored.train.labels.tolist())
     colours = torch.tensor(list(COLOURS.values()), dtype=torch.uint8)[stored.train.labels]
