@@ -21,6 +21,22 @@ POLITE = """
       done
 """
 
+# The bundled trainer. In the starts that are to be interrupted, it sleeps rather than computes to last long enough.
+PACED_TRAINER = """
+import os, sys, time
+from hpcjobs.workloads.cifar.__main__ import main
+from hpcjobs.workloads.cifar.learner import Learner
+
+def paced_step(learner, step=Learner.step):
+    print("paced step", flush=True)
+    time.sleep(1)
+    return step(learner)
+
+if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < int(os.environ.get("SLOW_STARTS", 2)):
+    Learner.step = paced_step
+sys.exit(main())
+"""
+
 
 def events(folder):
     path = Path(folder) / "events"
@@ -35,7 +51,7 @@ def preempt(login, node):
     return login.sh(f"sbatch --parsable -p cpu -w {node} --exclusive -o /dev/null --wrap true")
 
 
-def test_cifar_outlives_a_time_limit_and_a_preemption_with_the_same_weights(login, torch_venv, cifar_data):
+def test_cifar_outlives_a_time_limit_and_a_preemption_with_the_same_weights(login, torch_venv):
     recipe = f"""
         partition: scavenge
         nodes: 2
@@ -43,15 +59,16 @@ def test_cifar_outlives_a_time_limit_and_a_preemption_with_the_same_weights(logi
         requeue: 1
         sbatch: {{nodelist: "cpu[1-2]"}}
         venv: {torch_venv}
-        workload: cifar
-        args: {{data: {cifar_data}, preset: quick, epochs: 40, max-steps: 280, batch-size: 64}}
+        launcher: srun
+        run: python paced.py --data synthetic --preset quick --max-steps 60 --batch-size 8
     """
+    login.write("paced.py", PACED_TRAINER)
     submitted = login.submit(recipe)
     folder, job = Path(submitted["dir"]), submitted["jobs"][0]
 
     def await_training(start):
         latest = lambda: Path(job["log"]).read_text().partition(f"hpcjobs: start {start} ")[2]  # noqa: E731
-        until(lambda: Path(job["log"]).exists() and "step" in latest(), seconds=300)
+        until(lambda: Path(job["log"]).exists() and "paced step" in latest(), seconds=300)
 
     await_training(1)
     warn(login, job["id"])
@@ -63,11 +80,10 @@ def test_cifar_outlives_a_time_limit_and_a_preemption_with_the_same_weights(logi
     assert (ended["state"], log.count("hpcjobs: start ")) == ("COMPLETED", 3), log
     assert (folder / "requeues").read_text() == "1\n"
 
-    uninterrupted = login.complete(recipe).ok()
-    hashes = [
-        json.loads((each / "metrics.json").read_text())["weights_sha256"] for each in (folder, uninterrupted.folder)
-    ]
-    assert hashes[0] == hashes[1]
+    uninterrupted = login.complete(recipe, "--set", "env.SLOW_STARTS=0").ok()
+    resumed, straight = (json.loads((each / "metrics.json").read_text()) for each in (folder, uninterrupted.folder))
+    assert (resumed["resumes"], resumed["world_size"], straight["resumes"]) == (2, 2, 0)
+    assert resumed["weights_sha256"] == straight["weights_sha256"]
 
 
 @on_every_slurm
