@@ -70,8 +70,8 @@ def _grouped(ranks: list[Process]) -> list[_Group]:
     return sorted(groups, key=_innocence)
 
 
-def _innocence(group: _Group) -> tuple[bool, int]:
-    return bool(group.waits), len(group.ranks)
+def _innocence(group: _Group) -> tuple[bool, int, bool]:
+    return bool(group.waits), len(group.ranks), group.state not in ("blocked", "ended")
 
 
 def _wait_of(rank: Process) -> str:

@@ -70,6 +70,10 @@ CASES = {
         ranks(WAITING, WAITING, size=3),
         "Rank 2 had ended or could not be reached, while ranks 0, 1 wait in a collective at train.py:20.",
     ),
+    "a rank of two has ended": (
+        ranks("/p/train.py:9:main", size=2),
+        "Rank 1 had ended or could not be reached, while rank 0 is at train.py:9.",
+    ),
     "in the kernel": (
         ranks(WAITING, size=2) + process(20, state="D", RANK=1) + process(21, parent=20, name="tee", RANK=1),
         "Rank 1 is blocked in the kernel (by a file system or a driver), "
