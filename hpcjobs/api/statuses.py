@@ -51,6 +51,7 @@ class Status(NamedTuple):
         jobs = [{**job._asdict(), "log": str(job.log), "dir": str(job.dir)} for job in self.jobs]
         for job in jobs:
             del job["ended"]
+            job["retry_notes"] = list(job["retry_notes"])
         run = {"run": self.run, "name": self.name, "dir": str(self.dir), "state": self.state}
         attempts = {"attempts": [each.as_json() for each in self.attempts]} if self.attempts else {}
         return {**run, "jobs": jobs, "code": self.code, "set": dict(self.overrides), "note": self.note, **attempts}
