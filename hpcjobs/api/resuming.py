@@ -131,12 +131,13 @@ def _fixes(todo: resuming.Resumption, given: Sequence[str], has_other_change: bo
     with working_in(todo.run.record.submitted_from):
         plan = make_plan(load_stored(todo.run, given))
     fixes = list(fixes_for(todo.jobs or [], plan, [each.partition("=")[0] for each in given]))
-    findings = [each.finding for each in fixes]
+    findings = [each.finding for each in fixes if each.is_for_a_failure]
     if findings and not has_other_change and all(each.severity == "warning" for each in findings):
         fix = "give a change with `--set` or `--code current`, or resume without `--fix`"
         raise Refusal(
             *findings, error("no-fix", Place("--fix"), "there is nothing to apply, so nothing was submitted", fix)
         )
+    findings = [each.finding for each in fixes]
     stop_on_errors(findings or [note("fix", Place("--fix"), "no job has failed, so nothing is changed", "")], notify)
     return _assignments(Changes(change for each in fixes for change in each.changes.items()))
 

@@ -8,6 +8,7 @@ from hpcjobs.backends import backend_named
 from hpcjobs.core.units import divide_up, short_time, slurm_memory
 from hpcjobs.diagnosis.cures import more_memory
 from hpcjobs.report.table import Row
+from hpcjobs.runs.retries import memory_now
 from hpcjobs.runs.silence import hung_for
 
 _HEADROOM = 1.5
@@ -90,6 +91,10 @@ def _memory(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
     asked = memory_asked(rows)
     if asked and any(map(lacked_memory, rows)):
         yield "memory", slurm_memory(enough_memory(rows)), f"a job ran out of its {slurm_memory(asked)}{_FIX}"
+        return
+    raised = max((memory_now(row.job.task) or 0 for row in rows if row.job.task.job.retries), default=0)
+    if raised and raised >= asked:
+        yield "memory", slurm_memory(raised), "a job ran out of memory, and `retry` gave it this much"
         return
     # The local backend sees only the largest process, which is too little to go by.
     measured = [row for row in _completed(rows) if not backend_named(row.job.task.submission.backend).runs_here]

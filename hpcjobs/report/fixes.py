@@ -16,7 +16,7 @@ from hpcjobs.planning.plan import Plan
 from hpcjobs.report.advice import enough_memory, lacked_memory, lacked_time, memory_asked, more_time
 from hpcjobs.report.table import Row
 from hpcjobs.report.usage import usage_of
-from hpcjobs.runs.retries import bad_nodes
+from hpcjobs.runs.retries import bad_nodes, memory_now
 from hpcjobs.runs.status import UNKNOWN, JobStatus
 
 _MOST_LOGS_READ = 200  # In each step. Further jobs are judged by their state.
@@ -29,6 +29,7 @@ class Fix(NamedTuple):
 
     changes: Changes
     finding: Finding  # A warning if these jobs will probably fail again.
+    is_for_a_failure: bool = True  # Not if it only keeps what `retry` had changed.
 
 
 class _Failure(NamedTuple):
@@ -49,11 +50,23 @@ def fixes_for(jobs: list[JobStatus], plan: Plan, given: Collection[str]) -> Iter
             causes = diagnose(task.logs, facts_of(row.job), task.log_offset) if index < _MOST_LOGS_READ else []
             failure = _Failure(row, causes[0] if causes else None)
             failures.setdefault(_remedy(failure), []).append(failure)
-        for remedy, alike in failures.items():
-            changes, finding = _fix(remedy, alike, own, planned)
-            named = Changes({f"steps.{step}.{key}" if step else key: each for key, each in changes.items()})
-            if not any(key in given for key in (*changes, *named)):
-                yield Fix(named, finding._replace(changes=named))
+        fixes = [_fix(remedy, alike, own, planned) for remedy, alike in failures.items()]
+        taken = {key for fix in fixes for key in fix.changes}
+        fixes += (fix._replace(is_for_a_failure=False) for fix in _retried(own, planned) if not taken & {*fix.changes})
+        for fix in fixes:
+            named = Changes({f"steps.{step}.{key}" if step else key: each for key, each in fix.changes.items()})
+            if not any(key in given for key in (*fix.changes, *named)):
+                yield fix._replace(changes=named, finding=fix.finding._replace(changes=named))
+
+
+def _retried(rows: list[Row], planned: list[Job]) -> Iterator[Fix]:
+    """What `retry` had changed. The jobs still need it, whatever has ended them since."""
+    memory = max(memory_now(row.job.task) or 0 for row in rows)
+    if memory > max(job.request.memory or 0 for job in planned):
+        changes = Changes(each for job in planned for each in changes_of(job, {"memory": memory}).items())
+        yield _made(changes, "`retry` had raised the memory")
+    if changes := _excluding([], rows, planned):
+        yield _made(changes, "`retry` had left out a node that failed")
 
 
 def _remedy(failure: _Failure) -> str:
@@ -80,7 +93,7 @@ def _fix(remedy: str, failures: list[_Failure], rows: list[Row], planned: list[J
     if remedy == "time":
         had = max(_time_given(each.row) for each in failures) or max(map(_default_time, planned))
         return _more("time", had, more_time(had), planned, said)
-    changes = _excluding(failures, planned) if remedy == "node" else Changes()
+    changes = _excluding(failures, rows, planned) if remedy == "node" else Changes()
     if cause and remedy == cause.id:
         changes = Changes(_not_yet_set(all_rules()[cause.id].change, planned))
     if changes or remedy in ("node", "restart"):
@@ -127,13 +140,10 @@ def _more(key: str, had: int, wanted: int, planned: list[Job], said: str) -> Fix
     return _made(Changes(each for job in planned for each in changes_of(job, {key: fitting[-1]}).items()), said)
 
 
-def _excluding(failures: list[_Failure], planned: list[Job]) -> Changes:
-    blamed = [
-        node
-        for (job, *_), cause in failures
-        if cause
-        for node in (*bad_nodes(job.task), *blamed_nodes(job.task.logs, job.task.log_offset, cause))
-    ]
+def _excluding(failures: list[_Failure], rows: list[Row], planned: list[Job]) -> Changes:
+    blamed = [node for row in rows for node in bad_nodes(row.job.task)]
+    for (job, *_), cause in failures:
+        blamed += blamed_nodes(job.task.logs, job.task.log_offset, cause) if cause else []
     nodes = dict.fromkeys([*planned[0].recipe.sbatch.get("exclude", ()), *blamed])
     return Changes({"sbatch.exclude": ",".join(nodes)} if blamed else {})
 
