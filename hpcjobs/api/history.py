@@ -6,6 +6,7 @@ from pathlib import Path
 from hpcjobs.api.runs import RunName, opened_run, polled
 from hpcjobs.backends import latest_tasks
 from hpcjobs.core.findings import Place, counted, refusal
+from hpcjobs.lifecycle.follow import start_of_last_lines
 from hpcjobs.runs.attempts import Attempt as Attempt
 from hpcjobs.runs.attempts import LogPart, attempts_of, log_parts
 from hpcjobs.runs.tasks import Task
@@ -23,6 +24,7 @@ def attempt_log(
     number: int,
     *,
     rank: int | None = None,
+    tail: int | None = None,
     on_log: Callable[[Path, bytes], None] | None = None,
 ) -> str:
     """What the jobs of one attempt printed. With `on_log`, that gets it piece by piece, and the result is empty."""
@@ -41,7 +43,8 @@ def attempt_log(
         message = f"attempt {number} has left no such log"
         raise refusal("no-log", Place(str(status.run.path)), message, f"see `hpcjobs status {status.run.id}`")
     for part in parts:
-        for chunk in _read(part):
+        start = part.start if tail is None else max(part.start, start_of_last_lines(part.path, tail, part.end))
+        for chunk in _read(part._replace(start=start)):
             on_log(part.path, chunk) if on_log else chunks.append(chunk)
     return b"".join(chunks).decode(errors="replace")
 

@@ -23,9 +23,9 @@ def command(run: str | None, follow: bool, rank: int | None, tail: int | None, a
     """
     printer = Printer(sys.stdout, tells_state=follow)
     if attempt:
-        if follow or tail is not None:
-            raise click.UsageError("--attempt prints a whole log once; leave out --follow and --tail")
+        if follow:
+            raise click.UsageError("--attempt prints a log once; leave out --follow")
         printer.status(status := api.status(run))
-        api.attempt_log(run or status, attempt, rank=rank, on_log=printer.log)
+        api.attempt_log(run or status, attempt, rank=rank, tail=tail, on_log=printer.log)
         return
     printer.findings(api.follow(run, rank=rank, tail=tail, wait=follow, on_log=printer.log, on_status=printer.status))

@@ -24,8 +24,10 @@ def command(subject: str | None, as_json: bool) -> None:
         print_json(
             {"causes": [cause._asdict() for cause in diagnosis.causes], **({"retries": retries} if retries else {})}
         )
-    elif diagnosis.causes or retries:
+    elif diagnosis.causes:
         print_causes(diagnosis)
+    elif status and retries:
+        click.echo("\n".join([f"run {status.run} is {status.state}", *retries]))
     elif status:
         tell(f"run {status.run} is {status.state}, and shows no sign of a failure")
     else:

@@ -38,11 +38,12 @@ class Tail:
             return
 
 
-def start_of_last_lines(path: Path, count: int) -> int:
+def start_of_last_lines(path: Path, count: int, end: int | None = None) -> int:
     """Read from the end, since a log may have gigabytes."""
     try:
         with path.open("rb") as file:
-            end = file.seek(0, os.SEEK_END)
+            size = file.seek(0, os.SEEK_END)
+            end = size if end is None else min(end, size)
             if not count:
                 return end
             end -= 1  # The last line may have a line break or not.

@@ -5,11 +5,14 @@ import re
 import shutil
 import stat
 import sys
+from dataclasses import asdict
 
 import pytest
 
 from hpcjobs import api
 from hpcjobs.backends import NotQueuedError
+from hpcjobs.runs.folder import write_record
+from hpcjobs.runs.retries import RETRIES, Start
 from tests.local.test_projects import pixi_project, workspace  # noqa: F401
 from tests.support import until
 
@@ -64,6 +67,8 @@ def test_each_attempt_keeps_its_recipe_script_and_log(project, tmp_path):
     assert project.hpcjobs("logs", run.id, "--attempt", "2").ok().out == "rate 0\n"
     with pytest.raises(api.Refusal, match="4 attempts, so there is no attempt 5"):
         api.attempt_log(run, 5)
+    tails = [project.hpcjobs("logs", run.id, "--attempt", "2", "--tail", count).ok().out for count in "019"]
+    assert tails == ["", "rate 0\n", "rate 0\n"]
     attempts = api.attempts(run)
     scripts = [str(each.scripts[0].relative_to(run.dir)) for each in attempts]
     assert scripts == ["job.sh", "attempts/2/job.sh", "attempts/2/job.sh", "attempts/4/job.sh"]
@@ -440,6 +445,26 @@ def test_fix_excludes_the_node_that_failed(project):
     run = submit(project, "sbatch: {exclude: n1}\nrun: 'echo srun: error: Node failure on n2; false'\n")
     again(api.resume, run, fix=True)
     assert api.status(run).overrides == {"sbatch.exclude": "n1,n2"}
+
+
+@pytest.mark.parametrize(
+    ("last_words", "given", "memory", "excluded"),
+    [
+        ("ZeroDivisionError: division by zero", ["env.A=1"], "3G", "n1,n7"),
+        ("ZeroDivisionError: division by zero", ["memory=2G"], "2G", "n1,n7"),
+        ("MemoryError", [], "6G", "n1,n7"),
+        ("srun: error: Node failure on n2", [], "3G", "n1,n7,n2"),
+    ],
+)
+def test_fix_keeps_what_the_retries_had_changed(project, last_words, given, memory, excluded):
+    run = submit(project, f"memory: 1G\nretry: 2\nsbatch: {{exclude: n1}}\nrun: 'echo \"{last_words}\"; false'\n")
+    starts = [Start(1, 0, 2, ["n7"], [0], bad_nodes=["n7"]), Start(1, 1, 2, ["n8"], [0], memory=3072)]
+    write_record(run.dir / RETRIES, {"starts": [asdict(start) for start in starts]})
+    if given:
+        assert "no-fix" in refused(run, fix=True)
+        assert "memory: 3G" in project.hpcjobs("report", run.id).ok().out
+    again(api.resume, run, *given, fix=True)
+    assert [api.status(run).overrides[key] for key in ("memory", "sbatch.exclude")] == [memory, excluded]
 
 
 def test_fix_submits_nothing_that_would_fail_as_before(project):
