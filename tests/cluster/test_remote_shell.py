@@ -119,18 +119,24 @@ def test_odd_names_go_there_and_back_with_tcsh_and_a_cut_ends_the_shells_job(lap
 
 @on_every_slurm
 def test_ports_on_the_login_node_itself(login):
-    login.write("job.yaml", "nodes: 2\ntime: 5m\nlauncher: srun\nrun: hostname\n")
+    login.write("job.yaml", "nodes: 2\nmemory: 1G\ntime: 5m\nlauncher: srun\nrun: hostname\n")
     login.write("echo.py", ECHO)
-    taken = login.command(sys.executable, "echo.py", "--port", "6006")
-    with contextlib.closing(Terminal(taken)) as other:
+    server = (sys.executable, "echo.py", "--port", "6006")
+    with contextlib.closing(Terminal(login.command(*server))) as other:
         other.type("", "listening")
         assert "port 6006 cannot be used here" in login.hpcjobs("shell", "job.yaml", "--forward", "6006:1").err
         with contextlib.closing(Terminal(login.command(*HPCJOBS, "shell", "job.yaml", "--forward=6006"))) as terminal:
             terminal.type("", r"(?s)port 6006 is not free here, so http://127.0.0.1:6007 leads.*\(job\) cpu\d")
-            terminal.type(f"{sys.executable} echo.py --port 6006\n", r"listening on cpu\d")
+            bobs = login.bob.command("srun", "-w", "cpu1", "--mem=100", "-t5", *server)
+            with contextlib.closing(Terminal(bobs)) as bob:
+                bob.type("", "listening")
+                assert not answers(login, 6007)
+                terminal.type("", "port 6006 of cpu1 is another user's")
+                login.bob.sh("scancel --me")
+                bob.process.wait(60)
+            terminal.type(f"{' '.join(server)} &\n", "listening on cpu1")
             assert answers(login, 6007, 1_000_000)
-            terminal.type("\x03", r"(?s)KeyboardInterrupt.*\(job\) cpu\d")
-            terminal.type("exit 0\n", "Relinquishing")
+            terminal.type("kill %1; exit 0\n", "Relinquishing")
             assert terminal.process.wait(60) == 0
 
 
