@@ -22,9 +22,9 @@ STAND_IN = '#!/bin/sh\necho >>"${0%/*}/calls"\nfor last; do :; done\nexec cat "$
 
 
 def node(number, is_typed, chance):
-    """As Slurm 24.11 prints it. Every node has GPUs, is in three partitions, and has a load of its own."""
+    """As Slurm 24.11 prints it. Every node has GPUs, three partitions, and a load and a feature of its own."""
     card, used = CARDS[number % len(CARDS)], chance.randrange(9)
-    gres, features = f"gpu:{card}" if is_typed else "gpu", f"{card},ib,group{number // 40}"
+    gres, features = f"gpu:{card}" if is_typed else "gpu", f"{card},ib,group{number // 40},serial{number}"
     cpus, memory = used * chance.randrange(1, 9), used * chance.randrange(1000, 60_000)
     return (
         f"NodeName=n{number} Arch=x86_64 CoresPerSocket=32  CPUAlloc={cpus} CPUEfctv=64 CPUTot=64 CPULoad=0.72 "

@@ -53,7 +53,7 @@ def free_gpus() -> Free:
     output, reserved = _show("node", facts, "--details", "--oneliner"), set[str]()
     with contextlib.suppress(SlurmError):  # The nodes' states tell nearly as much.
         reserved = reserved_nodes(call("scontrol", "--oneliner", "show", "reservation").stdout)
-    nodes = Counter(read_nodes(output, user, reserved))
+    nodes = list(read_nodes(output, user, reserved))
     if not (nodes and facts.partitions):
         message = f"Slurm lists no {'node' if facts.partitions else 'partition'} for you"
         raise refusal("no-partitions", facts.place, message, "ask the site whether you may use this cluster")
@@ -106,7 +106,7 @@ def _demands(user: User, facts: Facts, findings: list[Finding]) -> dict[str, Cou
 
 def _rows(
     partitions: dict[str, Record],
-    nodes: Counter[Node],
+    nodes: list[Node],
     facts: Facts,
     accounting: Accounting,
     demands: dict[str, Counter[Demand]] | None,
@@ -136,17 +136,20 @@ def _rows(
             )
 
 
-def _tallies(nodes: Counter[Node], whole: set[str]) -> dict[str, dict[str, _Tally]]:
+def _tallies(nodes: list[Node], whole: set[str]) -> dict[str, dict[str, _Tally]]:
     """By partition and GPU. A partition that gives `whole` nodes has nothing on one that another partition uses."""
     tallies: dict[str, dict[str, _Tally]] = {}
-    for node, count in nodes.items():
-        for pool, unused in node.gpus:
-            for name in node.partitions:
+    alike: dict[tuple[tuple[str, ...], tuple[tuple[Pool, int], ...], bool], list[str]] = {}
+    for node in nodes:
+        alike.setdefault((node.partitions, node.gpus, node.is_empty), []).append(node.features)
+    for (partitions, gpus, is_empty), features in alike.items():
+        for pool, unused in gpus:
+            for name in partitions:
                 kinds, gpu = tallies.setdefault(name, {}), pool.slurm_name or pool.type
                 tally = kinds.get(gpu) or kinds.setdefault(gpu, _Tally(pool))
-                free = unused if node.is_empty or name not in whole else 0
-                tally.free += count * free
-                tally.total += count * pool.number
+                free = unused if is_empty or name not in whole else 0
+                tally.free += len(features) * free
+                tally.total += len(features) * pool.number
                 tally.most = max(tally.most, free)
-                tally.features.add(node.features)
+                tally.features.update(features)
     return tallies

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hpcjobs.core.findings import Place
 from hpcjobs.detect.facts import Record, User
 from hpcjobs.detect.nodes import Pool, gpu_counts, pools_of, typed_pools
+from hpcjobs.hardware.catalogue import is_recognised
 from hpcjobs.slurm.values import parse_gres
 
 # Only these are read, since a large cluster prints half a million fields.
@@ -25,10 +26,12 @@ _LEAST_MIB = 1000  # With less, hardly a job can start.
 
 
 class Node(NamedTuple):
+    name: str
     partitions: tuple[str, ...]
     features: str
     gpus: tuple[tuple[Pool, int], ...]  # With how many of each a new job can have.
     cpus: int  # That a new job can have.
+    memory: int
     is_empty: bool
 
 
@@ -40,21 +43,27 @@ def read_nodes(output: str, user: User, reserved: Collection[str] = ()) -> Itera
         if fields.get("State", "").startswith("FUTURE"):
             continue
         name, held = line.partition(" ")[0].removeprefix("NodeName="), _number(fields, "CPUAlloc")
-        is_open = name not in reserved and _is_open(fields, user)
+        taken = _number(fields, "AllocMem")
+        memory = _number(fields, "RealMemory") - _number(fields, "MemSpecLimit") - taken
+        is_open = name not in reserved and _is_open(fields, user) and (not taken or memory >= _LEAST_MIB)
         cpus = max((_number(fields, "CPUEfctv") or _number(fields, "CPUTot")) - held, 0) if is_open else 0
         gres, features = fields.get("Gres", ""), fields.get("AvailableFeatures", "")
         pools = _typed_pools(gres)
         if not all(pool.gpu.is_model for pool in pools):
-            # Some sites give each node its own name as a feature, which would defeat the cache.
-            pools = _named_pools(gres, tuple(each for each in features.split(",") if each != name))
+            # Some sites give each node a feature of its own, which would defeat the cache.
+            pools = _named_pools(gres, tuple(filter(_may_name_a_card, features.split(","))))
         used = fields.get("GresUsed", gres if held else "")
         gpus = tuple((pool, _unused(pool, used) if cpus else 0) for pool in pools)
-        yield Node(tuple(fields.get("Partitions", "").split(",")), features, gpus, cpus, not held)
+        yield Node(name, tuple(fields.get("Partitions", "").split(",")), features, gpus, cpus, memory, not held)
 
 
-def reserved_nodes(output: str) -> set[str]:
-    """From `scontrol --oneliner show reservation`. A node's own state tells it only some seconds later."""
-    lists = re.findall(r"(?m)^ReservationName=.* Nodes=(\S+) .* State=ACTIVE\b", output)
+def reserved_nodes(output: str, until: float = 0) -> set[str]:
+    """From `scontrol --oneliner show reservation`. A node's own state tells it only some seconds later.
+
+    Reservations that start before `until` count too, if their times are in seconds since 1970.
+    """
+    found = re.findall(r"(?m)^ReservationName=.* StartTime=(\d+ )?.*\bNodes=(\S+) .* State=(\w+)", output)
+    lists = [nodes for start, nodes, state in found if state == "ACTIVE" or (start and int(start) < until)]
     place = Place("scontrol show reservation")
     return {host for text in lists for host in Record({"nodes": text}, place).hosts("Nodes")}
 
@@ -66,12 +75,9 @@ def _number(fields: dict[str, str], key: str) -> int:
 
 def _is_open(fields: dict[str, str], user: User) -> bool:
     """`--exclusive=user` gives a node an owner, and `--exclusive=mcs` a label."""
-    taken = _number(fields, "AllocMem")
-    memory = _number(fields, "RealMemory") - _number(fields, "MemSpecLimit") - taken
     owner, label = fields.get("Owner", "N/A").partition("(")[0], fields.get("MCS_label", "N/A")
     return (
         _TAKES_JOBS.fullmatch(fields.get("State", "")) is not None
-        and (not taken or memory >= _LEAST_MIB)
         and owner in ("N/A", user.name)
         and (label in ("N/A", user.name) or label in user.groups)
     )
@@ -80,6 +86,11 @@ def _is_open(fields: dict[str, str], user: User) -> bool:
 @functools.cache
 def _typed_pools(gres: str) -> tuple[Pool, ...]:
     return tuple(typed_pools(gpu_counts(gres)))
+
+
+@functools.cache
+def _may_name_a_card(feature: str) -> bool:
+    return "gpu_" in feature.lower() or is_recognised(re.split("[:=]", feature)[-1])
 
 
 @functools.cache

@@ -22,6 +22,28 @@ class Demand(NamedTuple):
     constraint: str
 
 
+class Queue(NamedTuple):
+    """A partition's pending jobs."""
+
+    rivals: int = 0  # They would take what came free.
+    new: int = 0  # The scheduler has not looked at them yet.
+    others: int = 0
+
+
+def queues_by_partition(timeout: float) -> dict[str, Queue]:
+    """Raises SlurmError."""
+    counts: dict[str, Counter[str]] = {}
+    for (tasks, partitions, reason, *_), rows in pending_jobs(_FIELDS, timeout).items():
+        kind = "others" if _WAITS_FOR_SOMETHING_ELSE.search(reason) else "new" if reason == "None" else "rivals"
+        for name in partitions.split(","):
+            counts.setdefault(name, Counter())[kind] += rows * _size(tasks)
+    return {name: Queue(**count) for name, count in counts.items()}
+
+
+def _size(array: str) -> int:
+    return sum(map(len, parse_array(array) or ())) or 1
+
+
 def count_rivals(demands: Counter[Demand], slurm_type: str, features: Collection[str], has_whole_nodes: bool) -> int:
     """The jobs that could take a GPU of this type. `features` has the list of each node with such GPUs."""
     asked = {name for demand in demands for name in feature_names(demand.constraint)}
@@ -44,5 +66,5 @@ def demands_by_partition() -> dict[str, Counter[Demand]]:
         types = frozenset(each.type.lower() for each in entries if each.name in ("gpu", "shard", "mps") and each.number)
         demand = Demand(types, "" if constraint == "(null)" else constraint)
         for name in partitions.split(","):
-            demands.setdefault(name, Counter())[demand] += rows * (sum(map(len, parse_array(tasks) or ())) or 1)
+            demands.setdefault(name, Counter())[demand] += rows * _size(tasks)
     return demands

@@ -93,6 +93,17 @@ def identify(name: str, extra_models: tuple[Gpu, ...] = ()) -> Gpu:
     return gpu._replace(sizes=tuple(named[:1])) if named else gpu
 
 
+def is_recognised(name: str) -> bool:
+    """False only where `identify` knows nothing of the name. It is many times faster for such names."""
+    return _any_spelling().search(simplified(name)) is not None
+
+
+@functools.cache
+def _any_spelling() -> re.Pattern[str]:
+    spellings = (*(gpu.spellings for gpu in bundled_models()), *(row[0] for row in _rows("chips.csv")))
+    return re.compile(rf"\b(?:{'|'.join(spellings)})")
+
+
 def _by_chip(name: str, words: str) -> Gpu:
     for spellings, meaning in _rows("chips.csv"):
         if re.search(rf"\b(?:{spellings})b?(?:gl)?m?\b", words):

@@ -5,7 +5,7 @@ from itertools import chain, takewhile
 from typing import NamedTuple
 
 from hpcjobs.core.findings import Changes, Finding, Place, note
-from hpcjobs.lifecycle.estimates import Estimator
+from hpcjobs.lifecycle.estimates import WAITS_ANYWHERE, Estimator
 from hpcjobs.lifecycle.placements import Option, Placements, as_typed, cards_of, with_partition
 from hpcjobs.planning.inputs import Inputs
 from hpcjobs.render.script import render_script
@@ -15,7 +15,6 @@ RULE = "starts-sooner"
 MOST_QUERIES = 6
 
 _MOST_RECIPES = 50  # Of a sweep. Each is planned and checked for each partition.
-_WAITS_ANYWHERE = ("begin", "dependency", "hold")
 
 
 class Sooner(NamedTuple):
@@ -40,17 +39,18 @@ def sooner_elsewhere(inputs: Inputs, step: Step, seconds: float) -> Sooner | Non
         return None
     estimator, placements = Estimator(MOST_QUERIES, seconds), Placements(inputs, step)
     usual = placements.usual
-    if not placements.can_move or any(name in usual.directives for name in _WAITS_ANYWHERE):
+    if not placements.can_move or any(name in usual.directives for name in WAITS_ANYWHERE):
         return None
     in_time = takewhile(lambda _: estimator.seconds_left, placements.options(beyond_named=True))
     others = (each for each in in_time if each.job and not _is_reachable(each, placements))
     if (first := next(others, None)) is None:
         return None
-    if any(estimator.estimate(with_partition(render_script(usual), name)).wait == 0 for name in placements.homes):
+    scripts = (with_partition(render_script(usual), name) for name in placements.homes)
+    if any(estimator.estimate(script, usual).wait == 0 for script in scripts):
         return None
     options = sorted(chain([first], others), key=placements.preference)
     for option in estimator.likely_first(options, estimator.queries_left):
-        if estimator.estimate(option.script).wait == 0:
+        if estimator.estimate(option.script, option.job).wait == 0:
             return _described(option, placements)
     return None
 

@@ -79,7 +79,7 @@ def _not_moved(placements: Placements) -> Finding:
 def _place_step(placements: Placements, estimator: Estimator, most: int) -> tuple[Fields, list[Ranked]]:
     options = list(placements.options())
     passing = estimator.likely_first(sorted((each for each in options if each.job), key=placements.preference), most)
-    ranked = [(each, estimator.estimate(each.script, may_ask=index < most)) for index, each in enumerate(passing)]
+    ranked = [(each, estimator.estimate(each.script, each.job, index < most)) for index, each in enumerate(passing)]
     ranked.sort(key=lambda each: (each[1].rank, placements.preference(each[0])))
     fields, chosen = _chosen(placements, ranked, estimator)
     step, turned_down = (
@@ -116,7 +116,7 @@ def _chosen(
     if len(alike) > 1 and with_partition(best.script, "") != best.script:  # Or other options select the partition.
         together = placements.judged(",".join(each.partition for each in alike), best.fields)
         # A site may refuse lists, so Slurm is asked once more.
-        if together.job and is_alike(together) and estimator.estimate(together.script).wait is not None:
+        if together.job and is_alike(together) and estimator.estimate(together.script, None).wait is not None:
             return together.fields, alike
     return best.fields, [best]
 

@@ -103,18 +103,24 @@ def sbatch(options: Sequence[str], script: Path, arguments: Sequence[str], cwd: 
     raise _failure(result) if result.returncode else SlurmError(f"sbatch named no job id: {_failure(result)}")
 
 
-def estimated_start(script: str, timeout: float = _ESTIMATE_SECONDS) -> int:
-    """In seconds since 1970. For a list of partitions, Slurm tells only of the first that could ever run the job."""
+class Start(NamedTuple):
+    time: int  # In seconds since 1970.
+    nodes: str  # A host list.
+    partition: str
+
+
+def estimated_start(script: str, timeout: float = _ESTIMATE_SECONDS) -> Start:
+    """For a list of partitions, Slurm tells only of the first that could ever run the job."""
     said = call("sbatch", "--test-only", stdin=script, timeout=timeout, in_epoch_time=True).stderr
-    if not (found := re.search(r"to start at (\d+) ", said)):
+    if not (found := re.search(r"to start at (\d+) (?:.* on nodes (\S+) in partition (\S+))?", said)):
         raise SlurmError("sbatch gave no estimate")
-    return int(found[1])
+    return Start(int(found[1]), found[2] or "", found[3] or "")
 
 
 def expected_start(script: str) -> int | None:
     """None if Slurm would refuse the job, or does not say."""
     try:
-        return estimated_start(script)
+        return estimated_start(script).time
     except SlurmError:
         return None
 
@@ -189,10 +195,11 @@ def exit_code(state: str, code: int, signal: int) -> int | None:
     return code or (128 + signal if 0 < signal < 65 else 0 if state == "COMPLETED" else None)
 
 
-def pending_jobs(fields: Sequence[str]) -> Counter[tuple[str, ...]]:
+def pending_jobs(fields: Sequence[str], timeout: float = _QUERY_SECONDS) -> Counter[tuple[str, ...]]:
     """Everyone's, as the values of these fields of `squeue -O`. An array is one row."""
     layout = f":{_SEPARATOR},".join(fields) + ":"
-    lines = Counter(call("squeue", "--all", "--noheader", "-t", "pending", "-O", layout).stdout.split("\n"))
+    listed = call("squeue", "--all", "--noheader", "-t", "pending", "-O", layout, timeout=timeout)
+    lines = Counter(listed.stdout.split("\n"))
     rows = {tuple(line.split(_SEPARATOR)): count for line, count in lines.items()}
     return Counter({row: count for row, count in rows.items() if len(row) == len(fields)})
 

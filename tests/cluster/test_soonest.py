@@ -53,6 +53,8 @@ def test_free_counts_what_a_job_could_have(busy):
 
 @on_every_slurm
 def test_with_legacy_full_a_job_starts_at_once_on_an_a100(busy):
+    # Slurm's estimate counts this job's two days, although it is in nobody's way.
+    occupy(busy, "-p", "gpu", "-N", "2", "-t", "2-0", "--dependency", busy.sh("squeue -h -o afterok:%i | head -1"))
     ended = busy.complete(JOB, "--soonest").ok()
     assert ended.log.startswith("ampere")
     assert "starts-sooner" not in ended.err

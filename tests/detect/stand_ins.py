@@ -46,7 +46,8 @@ class Slurm:
         if isinstance(answer, Exception):
             raise answer
         if isinstance(answer, int):
-            said = f"sbatch: Job 7 to start at {int(time.time()) + answer} using 1 processors on nodes n in partition p"
+            place = f"on nodes {name}1 in partition {name}"
+            said = f"sbatch: Job 7 to start at {int(time.time()) + answer} using 1 processors {place}"
             return subprocess.CompletedProcess(command, 0, "", said)
         status, text = answer if isinstance(answer, tuple) else (0, answer)
         return subprocess.CompletedProcess(command, status, "" if status else text, text if status else "")

@@ -1,6 +1,7 @@
 """`--soonest`, and the note of a plain `submit`, with estimates that the test chooses."""
 
 import subprocess
+import time
 
 import pytest
 import yaml
@@ -9,7 +10,7 @@ from click.testing import CliRunner
 from hpcjobs import api
 from hpcjobs.cli import main
 from hpcjobs.lifecycle import sooner, soonest
-from tests.detect.stand_ins import Slurm, node
+from tests.detect.stand_ins import Slurm, node, pending
 from tests.support import header_of
 
 HOUR = 3600
@@ -102,6 +103,38 @@ def test_where_a_job_goes_and_that_its_stored_recipe_says_so(slurm, load, more, 
     script = (folder / "job.sh").read_text()
     assert (header_of(script).get("partition"), header_of(script).get("gres")) == expected
     assert api.render(folder / "recipe.yaml") == script
+
+
+def reserved_in(seconds):
+    return f"ReservationName=r StartTime={int(time.time()) + seconds} Nodes=gpu[1-2] NodeCnt=2 State=INACTIVE\n"
+
+
+@pytest.mark.parametrize(
+    ("more", "answers", "starts_now"),
+    [
+        ("", {}, True),
+        ("", {"squeue": pending("gpu", "QOSMaxGRESPerUser", "1-99")}, True),
+        ("", {"squeue": pending("gpu", "None", "1-3")}, True),
+        ("", {"reservation": reserved_in(99 * HOUR)}, True),
+        ("", {"squeue": pending("gpu", "None", "1-4")}, False),
+        ("", {"squeue": pending("gpu", "Dependency") + pending("gpu", "Resources")}, False),
+        ("", {"squeue": ""}, False),
+        ("", {"squeue": SILENT}, False),
+        ("", {"reservation": reserved_in(HOUR // 2)}, False),
+        ("", {"node": node("gpu1", "gpu:a100:4", "gpu:a100:4", "gpu")}, False),
+        ("", {"node": node("gpu1", "gpu:a100:4", partitions="gpu", CPUAlloc=31)}, False),
+        ("", {"node": node("gpu1", "gpu:a100:4", partitions="gpu", AllocMem=126500)}, False),
+        ("", {"node": (1, "Access/permission denied")}, False),
+        ("exclusive: true", {"node": node("gpu1", "gpu:a100:4", partitions="gpu", CPUAlloc=1)}, False),
+        ("sbatch: {begin: now+1day}", {}, False),
+    ],
+)
+def test_jobs_that_wait_for_something_else_do_not_hide_idle_gpus(slurm, load, more, answers, starts_now):
+    slurm.waits = {"legacy": HOUR, "gpu": 24 * HOUR}
+    idle = node("gpu1", "gpu:a100:4", partitions="gpu")
+    slurm.answers |= {"squeue": pending("gpu", "Dependency"), "node": idle} | answers
+    recipe = load(f"time: 1h\ncpus: 2\nmemory: 2G\n{more}")
+    assert (where(recipe)[0] == "gpu") == bool(hint(recipe)) == starts_now
 
 
 def test_the_ranking_gives_a_reason_for_each_that_is_turned_down(slurm, load):
@@ -251,7 +284,7 @@ def many_partitions(slurm):
 def test_the_queries_are_bounded_and_go_first_where_there_is_room(slurm, load, more):
     assert next(iter(headers(load(more, many_partitions(slurm))).values()))["partition"] == "p39"
     assert len(slurm.asked) <= soonest.MOST_QUERIES
-    assert len(slurm.calls) == len(slurm.asked) + 1
+    assert len(slurm.calls) == len(slurm.asked) + 2
 
 
 @pytest.mark.parametrize("failure", [SILENT, FileNotFoundError(2, "No such file"), (1, "Unable to contact slurm"), ""])
