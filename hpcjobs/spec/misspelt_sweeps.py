@@ -98,11 +98,21 @@ def _by_key(key: str, node: Node, message: str, fix: str) -> Finding:
 
 
 def _described_axis(key: str, node: Node, sweep: Mapping) -> Iterator[Finding]:
-    """W&B's `lr: {values: [...]}` and `lr: {min: 0, max: 1}`."""
+    """W&B's `lr: {values: [...]}` and `lr: {min: 0, max: 1}`, and a range whose bounds have names."""
     axis, _, last = key.rpartition(".")
+    swept = axis.removesuffix(".range")
+    if (
+        last in ("stop", "end", "to", "max")
+        and axis.endswith(".range")
+        and isinstance(node, Scalar)
+        and swept != "args"
+    ):
+        fix = f'write `{swept}: {{range: "START:STOP:STEP"}}`; STOP is left out'
+        yield _by_key(key, node, f"the bounds of a `range` have no names, so this sets `{key}` and not `{swept}`", fix)
+        return
     is_listed = last in _LISTS_VALUES and isinstance(node, Items)
     is_bound = last == "min" and f"{axis}.max" in sweep.entries
-    is_described = (last == "value" or is_bound) and isinstance(node, Scalar)
+    is_described = (last == "value" or is_bound) and isinstance(node, Scalar) and not axis.endswith(".range")
     if not (is_listed or is_described) or axis in ("", "args", "env") or axis.split(".")[0] not in RECIPE_KEYS:
         return
     others = {name.removeprefix(f"{axis}.") for name in sweep.entries if name.startswith(f"{axis}.")}

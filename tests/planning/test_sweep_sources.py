@@ -109,6 +109,13 @@ def test_a_source_without_values_is_refused_at_its_line(project, source, words):
     assert words in str(finding)
 
 
+@pytest.mark.parametrize("bounds", ["start: 1, stop: 5", "from: 1, to: 5, step: 2", "min: 1, max: 5"])
+def test_a_range_with_named_bounds_is_not_silently_one_point(project, bounds):
+    (finding,) = project.findings(BASE + f"sweep: {{args.x: {{range: {{{bounds}}}}}}}\n")
+    assert (finding["rule"], finding["severity"]) == ("misread-sweep", "warning")
+    assert 'args.x: {range: "START:STOP:STEP"}' in finding["fix"]
+
+
 def test_only_a_line_that_may_be_a_comment_gets_a_warning(project):
     project.write("list.txt", "1, 2\n0..9\n\u201cquoted\u201d \u2014 so\ncosts $(a) or `b`\n--lr 1 --wd 2\n#old\n")
     (finding,) = project.findings(BASE + "sweep: {args.x: {lines: list.txt}}\n")
