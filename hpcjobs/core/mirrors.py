@@ -3,7 +3,7 @@
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -49,6 +49,8 @@ class Mirror(NamedTuple):
 
 # The copy that this process has brought up to date, and the lock that keeps other commands from changing it.
 held: dict[Mirror, IO[bytes]] = {}
+# In a laptop's command: has a copy brought up to date and held, if the command was given in that copy's project.
+updaters: list[Callable[[Mirror, list[str]], None]] = []
 
 
 def release() -> None:
@@ -79,9 +81,16 @@ def copy_empty_folders(root: Path, code: Path) -> None:
             path.mkdir(sent[name][0] & 0o777 | 0o700)
 
 
+def bring_up_to_date(folder: str, named: list[str]) -> None:
+    """The copy that a run was submitted from. Of a home folder, only what is `named` travels."""
+    if (mirror := mirror_of(Path(folder))) and mirror not in held:
+        for update in updaters:
+            update(mirror, [word.removeprefix(f"{mirror.root}/") for word in named])
+
+
 def require_sent(folder: str, run: str) -> None:
     """For `--code current`. The copy of another project than the laptop's command sent may be out of date."""
-    if held and (mirror := mirror_of(Path(folder))) and mirror not in held:
+    if (held or updaters) and (mirror := mirror_of(Path(folder))) and mirror not in held:
         message = f"the run is of the project whose copy is {mirror.root.name}, and this command sent another"
         fix = "give the command in the folder that you submitted the run from, or submit the recipe anew"
         raise refusal("not-sent", Place(run), message, fix)

@@ -19,7 +19,7 @@ from hpcjobs.core.findings import Finding, Place, note, refusal
 from hpcjobs.core.locations import file_name, home
 from hpcjobs.core.mirrors import Mirror, held, mirrors_folder, native
 from hpcjobs.lifecycle.git import commit_of
-from hpcjobs.remote.channel import Channel
+from hpcjobs.remote.channel import Channel, Message
 from hpcjobs.remote.files import Offer, Progress, asking, checked_name, fetch, lock, opened_privately, unsafe
 from hpcjobs.remote.listing import Entry, Listing, is_too_wide, project_of
 from hpcjobs.remote.mirror import Stage, Update, sent_entries, set_mode
@@ -33,8 +33,9 @@ def send_project(channel: Channel, folder: Path, with_files: bool = True, words:
     """Returns a digest of all that was sent. From a home folder, only the files that `words` name travel."""
     folder = folder.resolve()
     root = project_of(folder)
-    name = f"{file_name(root.name)}-{_digest([_laptop_id(), str(root)])[:8]}"
-    if not with_files:
+    name = _name_of_copy(root)
+    # Only the login node knows which files of a home folder a run needs, and it asks for them.
+    if not with_files or (is_too_wide(root) and list(words[:1]) in (["resume"], ["rerun"])):
         channel.send("project", {"name": name})
         return ""
     listing = _listed(root, folder, words)
@@ -49,6 +50,18 @@ def send_project(channel: Channel, folder: Path, with_files: bool = True, words:
     while (message := offer.serve(channel)).kind == "groups":
         channel.send("answer", payload=zlib.compress(json.dumps([groups[index] for index in message.data]).encode()))
     return _digest(digests)
+
+
+def send_if_here(channel: Channel, message: Message) -> None:
+    """The login node asks for a run's project by its copy's name."""
+    is_here = _name_of_copy(project_of(Path.cwd().resolve())) == message.data["name"]
+    channel.send("answer", is_here)
+    if is_here:
+        send_project(channel, Path.cwd(), words=message.data["named"])
+
+
+def _name_of_copy(root: Path) -> str:
+    return f"{file_name(root.name)}-{_digest([_laptop_id(), str(root)])[:8]}"
 
 
 def _listed(root: Path, folder: Path, words: Sequence[str]) -> Listing:
