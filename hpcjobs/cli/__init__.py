@@ -25,6 +25,7 @@ _UNDER_HOST = {
         "unknown-cluster",
         "unreadable-file",
     ): "files outside the project, or ignored, are not sent there",
+    ("missing-environment",): "environments are not sent there; make one in the project's copy, or use `uv` or `pixi`",
     ("unset-variable",): "your variables are not sent there",
     ("no-slurm",): "if Slurm needs a module there, load it with `hosts.ALIAS.setup` in your config",
 }
@@ -89,9 +90,10 @@ def errors_told() -> Iterator[None]:
         yield
         return
     except Refusal as refused:
-        from hpcjobs.cli.common import tell
+        from hpcjobs.cli.common import suggest_host, tell
 
         tell(refused)
+        suggest_host(refused.findings)
         for rules, remark in _UNDER_HOST.items() if laptop() else ():
             if any(finding.rule in rules for finding in refused.findings):
                 click.echo(f"note: this ran on the login node; {remark}", err=True)

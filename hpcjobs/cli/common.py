@@ -1,5 +1,6 @@
 """What the commands share. Results go to standard output, and all else to standard error."""
 
+import contextlib
 import functools
 import json
 import re
@@ -22,6 +23,20 @@ def tell(message: object) -> None:
         from hpcjobs.remote.project import why_missing
 
         report(why_missing(message.findings if isinstance(message, Refusal) else [message]))
+
+
+def suggest_host(findings: Iterable[Finding]) -> None:
+    """After a command that makes no connection by itself has missed what the cluster may have."""
+    if laptop() or not any(each.rule in ("unset-variable", "unreadable-file") for each in findings):
+        return
+    from hpcjobs.slurm.environment import is_login_node
+    from hpcjobs.spec.config import load_config
+
+    with contextlib.suppress(Refusal):
+        hosts = set(load_config(with_runs_dir=False).cluster_hosts.values())
+        if hosts and not is_login_node():
+            alias = hosts.pop() if len(hosts) == 1 else "ALIAS"
+            tell(f"note: this ran here; for the cluster's files and variables, add `--host {alias}`")
 
 
 def print_json(data: object) -> None:

@@ -21,6 +21,7 @@ from hpcjobs.remote.ssh import Session, Unreachable
 
 # What else the login node may ask for: `module:function` by kind of message, called with the channel and the message.
 HANDLERS = {
+    "wanted": "hpcjobs.remote.project:send_if_here",
     "pull": "hpcjobs.cli.pull:on_laptop",
     "page": "hpcjobs.cli.report:on_laptop",
     "scripts": "hpcjobs.cli.render:on_laptop",

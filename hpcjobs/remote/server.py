@@ -79,6 +79,13 @@ class Laptop(Channel):
             output = output.replace(bytes(copy), os.fsencode(self.request["home"]))
         return output
 
+    def update_copy(self, mirror: mirrors.Mirror, named: list[str]) -> None:
+        from hpcjobs.remote.project import receive_project
+
+        self.send("wanted", {"name": mirror.root.name, "named": named})
+        if self.expect("answer").data:
+            receive_project(self)
+
     def before_queueing(self, run: Run, number: int) -> None:
         """Nothing is queued until the laptop has noted the run. From then on the command does without the laptop."""
         if self._is_submitting:
@@ -144,6 +151,7 @@ def serving(mark: str) -> Iterator[Laptop]:
         laptop, status = Laptop(_INCOMING, _OUTGOING), 0
         link.laptops.append(laptop)
         witnesses.append(laptop.before_queueing)
+        mirrors.updaters.append(laptop.update_copy)
         with laptops_streams(laptop, laptop.request["terminals"], laptop.in_its_words):
             try:
                 yield laptop
