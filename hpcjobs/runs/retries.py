@@ -91,7 +91,8 @@ def _latest(job: JobStatus, start: Start | None) -> str | None:
     if job.is_over:
         if job.state == "TIMEOUT":
             return "not retried: a time limit is for `requeue`"
-        return None if job.state == "CANCELLED" else "not retried: the job could not decide on it; see its log"
+        reason = "a signal ended it" if job.exit_code == SIGNALLED else "the job could not decide on it; see its log"
+        return None if job.state == "CANCELLED" else f"not retried: {reason}"
     if job.state == "PENDING":
         has_run = start and not job.task.job.pack  # A point also waits for its turn.
         return "it was requeued; after a node's failure, that counts as a retry" if has_run else None

@@ -17,7 +17,8 @@ PROGRAM = """
     elif kind.startswith("gpu") and is_first:
         raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
     elif kind == "disk" and is_first:
-        raise OSError(116, "Stale file handle")
+        print(OSError.__name__ + ":", OSError(116, "Stale file handle"))
+        sys.exit(143)  # As srun does, when it has ended torchrun on the other nodes.
     elif kind in ("bug", "disk"):
         raise KeyError(kind)
 """
