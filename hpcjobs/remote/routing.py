@@ -92,7 +92,10 @@ def _named_cluster(parameters: Mapping[str, Any]) -> Node | None:
         return None
     from hpcjobs.spec.load import LoadOptions, stated_cluster
 
-    return stated_cluster(LoadOptions(recipe, assignments=parameters.get("assignments") or ()))
+    try:
+        return stated_cluster(LoadOptions(recipe, assignments=parameters.get("assignments") or ()))
+    except Refusal:  # It may be an sbatch script. What is wrong with a recipe is said there.
+        return None
 
 
 def _profile_name(reference: Node | None, config: Config) -> str | None:

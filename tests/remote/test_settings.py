@@ -29,6 +29,7 @@ def laptop(laptop):
         ("status", "far"),
         ("submit job.yaml", "far"),
         ("check --live job.yaml", "far"),
+        ("check --live job.sh", "far"),
         ("cluster detect", "far"),
         ("why 4711", "far"),
         ("submit job.yaml --cluster lumi", "other"),
@@ -48,6 +49,7 @@ def laptop(laptop):
     ],
 )
 def test_where_a_command_runs(laptop, monkeypatch, line, host):
+    laptop.write("job.sh", "#!/bin/bash\n#SBATCH --time=5\nhostname\n")
     laptop.write("base.yaml", "cluster: lumi")
     laptop.write("on-lumi.yaml", "extends: base.yaml\nrun: x")
     asked = []
