@@ -8,8 +8,8 @@ from hpcjobs.api.recipes import Notify, Recipe, load_options, stop_on_errors
 from hpcjobs.api.runs import Run, RunName, polled, submitted_run
 from hpcjobs.api.submitting import BackendName, check_backend, checked_plan, warn
 from hpcjobs.backends import Report
+from hpcjobs.core import mirrors
 from hpcjobs.core.findings import Changes, Finding, Place, Refusal, counted, error, note, refusal
-from hpcjobs.core.mirrors import require_sent
 from hpcjobs.lifecycle import resume as resuming
 from hpcjobs.lifecycle import shape
 from hpcjobs.lifecycle.change import outdated_node_files, staged
@@ -50,8 +50,7 @@ def resume(
     notify, assignments = notify or warn, _assignments(overrides)
     status, findings = polled(run)
     has_steps, is_renewed = any(job.after for job in status.run.record.jobs), code == "current"
-    if is_renewed:
-        require_sent(status.run.record.submitted_from, status.run.id)
+    _take_from_laptop(status.run, assignments, is_renewed)
     whole = polled(status.run.path)[0] if has_steps or assignments or fix or is_renewed else status
     stop_on_errors((each for each in findings if each.rule != "state-unknown"), notify)
     # One task alone might start before what it waits for.
@@ -91,8 +90,7 @@ def rerun(
     status = polled(run)[0]
     old, last = status.run, status.last_submission
     resuming.refuse_trial(old)
-    if is_renewed:
-        require_sent(old.record.submitted_from, old.id)
+    _take_from_laptop(old, assignments, is_renewed)
     name = backend or (last.backend if last else "sbatch")
     with working_in(_folder_to_submit_from(old, is_renewed, notify)):
         inputs, plan = _revised(old, assignments, is_resumed=False, is_renewed=is_renewed)
@@ -114,6 +112,17 @@ def _check_arguments(backend: str | None, code: str) -> None:
 
 def _assignments(overrides: Overrides) -> tuple[str, ...]:
     return load_options("", None, overrides, False).assignments
+
+
+def _take_from_laptop(run: folder.Run, assignments: Sequence[str], is_renewed: bool) -> None:
+    """Also for a run that keeps its snapshot, which is compared with the source."""
+    origin = read_origin(run)
+    values = [*origin.overrides.values(), *(each.partition("=")[2] for each in assignments)]
+    mirrors.bring_up_to_date(run.record.submitted_from, [origin.file, *" ".join(values).split()])
+    if is_renewed:
+        mirrors.require_sent(run.record.submitted_from, run.id)
+    else:
+        mirrors.release()
 
 
 def _folder_to_submit_from(run: folder.Run, is_renewed: bool, notify: Report) -> str:

@@ -6,7 +6,7 @@ import click
 
 from hpcjobs import api
 from hpcjobs.cli import completion
-from hpcjobs.cli.common import json_option, print_json, recipe_options, tell
+from hpcjobs.cli.common import json_option, print_json, recipe_options, suggest_host, tell
 from hpcjobs.core.findings import Finding, counted
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -43,6 +43,7 @@ def command(
         annotates = form == "github" or (form is None and os.environ.get("GITHUB_ACTIONS") == "true")
         for finding in findings:
             click.echo(f"{finding}\n{_annotation(finding)}" if annotates else finding)
+    suggest_host(findings)
     errors, warnings = (sum(finding.severity == kind for finding in findings) for kind in ("error", "warning"))
     tell(f"checked {counted(len(files), 'file')}: {counted(errors, 'error')}, {counted(warnings, 'warning')}")
     sys.exit(1 if errors or (strict and warnings) else 0)

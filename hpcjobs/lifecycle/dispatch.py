@@ -158,7 +158,7 @@ def _cleared(run: Run, submission: Submission, tasks: list[Task]) -> Iterator[li
 
 def _refused(problem: NotQueuedError) -> Refusal:
     if str(problem).startswith("cannot run"):
-        fix = "submit on a login node, or use `--backend local` or `--dry-run`"
+        fix = "submit on a login node, or use `--backend local` or `--dry-run`; `--host ALIAS` reaches one over ssh"
         return refusal("no-slurm", Place("sbatch"), f"sbatch was not found: {problem}", fix)
     from hpcjobs.diagnosis import diagnose_text
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpcjobs.core.findings import Refusal
+from hpcjobs.core.mirrors import mirror_of
 from hpcjobs.diagnosis import Cause, diagnose
 from hpcjobs.lifecycle.briefs import facts_of
 from hpcjobs.lifecycle.state import poll
@@ -37,4 +38,6 @@ def _reading_order(job: JobStatus) -> tuple[bool, bool]:
 def _in_the_original(fix: str, run: Run) -> str:
     """A traceback names the snapshot's files, and an edit there would not reach the project."""
     source = (run.record.code or {}).get("source") if run.record.has_snapshot else None
-    return fix.replace(f"{run.path.resolve()}/code/", f"{source}/") if source else fix
+    fix = fix.replace(f"{run.path.resolve()}/code/", f"{source}/") if source else fix
+    mirror = mirror_of(Path(run.record.submitted_from))  # Nor would one in the copy of a laptop's project.
+    return fix.replace(f"the error at {mirror.root}/", "the error at ") if mirror else fix

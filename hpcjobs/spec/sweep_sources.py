@@ -128,7 +128,7 @@ def _matches(pattern: str, folder: str, place: Place) -> list[str]:
     if not names:
         where = "" if os.path.isabs(pattern) else f" in {os.path.abspath(folder)}"
         fix = f"check the pattern, which may hold `*`, `?`, `[...]` and `**/`, but no braces; {_READ_NOW}"
-        raise refusal("bad-value", place, f"`{pattern}` matches nothing{where}", fix)
+        raise refusal("unreadable-file", place, f"`{pattern}` matches nothing{where}", fix)
     if odd := next((name for name in names if re.search(r"[\x00-\x1f\ud800-\udfff]", name)), None):
         message = f"the name {odd!a} holds a control character, or is not UTF-8"
         raise refusal("encoding", place, message, "rename the file")

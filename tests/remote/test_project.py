@@ -102,6 +102,39 @@ def test_resume_takes_the_current_code_only_in_the_runs_own_project(laptop, tmp_
     assert "at step 1" in laptop.there(*resume).ok().out
 
 
+def test_resume_and_rerun_notice_the_edits_on_the_laptop(laptop, tmp_path):
+    laptop.write("job.yaml", "time: 5m\nrun: python3 train.py\n")
+    laptop.write("train.py", "raise KeyError(1)")
+    kept = laptop.there("submit", "job.yaml", *LOCAL).json["run"]
+    bare = laptop.there("submit", "job.yaml", "--set", "snapshot=false", *LOCAL).json["run"]
+    until(lambda: len(list(laptop.login.glob(".hpcjobs/runs/*/exit_status"))) == 2)
+    assert "Fix the error at train.py:1." in laptop.there("why", kept).out
+    laptop.write("train.py", "print('mended')")
+    (tmp_path / "other").mkdir()
+    assert "KeyError" in laptop.there("resume", bare, "--wait", cwd=tmp_path / "other").out
+    assert "mended" in laptop.there("resume", bare, "--wait").ok().out
+    assert copy_of(laptop)  # The other folder was not sent.
+    laptop.write("new.py", "")
+    assert "which the job still runs: new.py, train.py" in laptop.there("rerun", kept, "--wait").err
+
+
+def test_resume_takes_the_current_code_from_a_home_folder(laptop):
+    home = {"HOME": str(laptop.folder)}
+    laptop.write("job.yaml", "time: 5m\nrun: bash train.sh\n")
+    laptop.write("train.sh", "exit 3")
+    run = laptop.there("submit", "job.yaml", "--wait", *LOCAL, env=home).json["run"]
+    laptop.write("train.sh", "echo mended")
+    assert "mended" in laptop.there("resume", run, "--code", "current", "--wait", env=home).ok().out
+
+
+def test_without_a_connection_the_host_is_suggested_for_what_only_the_cluster_has(laptop):
+    laptop.write("job.yaml", "time: 5m\nrun: echo\nsweep: {args.file: {glob: data/*}}\n")
+    assert "--host" not in laptop.hpcjobs("check", "job.yaml").err
+    laptop.configure("clusters: {far: {host: far}}")
+    for command in ("check", "render"):
+        assert "add `--host far`" in laptop.hpcjobs(command, "job.yaml").err
+
+
 def test_uv_makes_its_environment_in_the_copy(laptop, frameworks, tmp_path):
     env = uv_variables(tmp_path, frameworks)
     make_wheel(tmp_path, "answer", "1", {"answer.py": "VALUE = 42"})
