@@ -17,7 +17,7 @@ code_option = click.option(
 no_check_option = click.option("--no-check", is_flag=True, help="Submit even what the checks would refuse.")
 
 
-@click.command("resume", short_help="Submit a run's unfinished jobs again, as they were or with a change.")
+@click.command("resume", short_help="Submit a run's unfinished jobs again, with or without a change.")
 @click.argument("run", shell_complete=completion.runs)
 @set_option
 @click.option("--fix", is_flag=True, help="Apply what why and report advise, such as more memory or time.")

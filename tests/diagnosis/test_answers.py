@@ -63,7 +63,7 @@ def test_a_missing_file_is_explained_by_its_kind_of_path(why, line, path, expect
 def test_only_what_may_pass_is_answered_with_another_submission():
     again = re.compile(r"submit\w* (\w+ )?again|hpcjobs resume|try (again|later)", re.IGNORECASE)
     assert {rule.id for rule in all_rules().values() if again.search(rule.fix)} == {
-        *("cancelled", "node-failure", "controller-unreachable"),
+        *("cancelled", "node-failure", "controller-unreachable", "pack-ended-first"),
         *("requeues-used", "stopped-for-requeue", "timeout-status"),  # The work goes on from its checkpoint.
         *("dependency-failed", "gpu-hardware-fault"),  # After a change.
     }
