@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 
 from hpcjobs.core.findings import Refusal
 from hpcjobs.runs.folder import read_record, write_record
+from hpcjobs.runs.silence import hung_for
 from hpcjobs.runs.status import JobStatus
 from hpcjobs.runs.tasks import SIGNALLED, Task, read_status_files
 
@@ -90,7 +91,7 @@ def _latest(job: JobStatus, start: Start | None) -> str | None:
         return f"not retried: {start.outcome}"
     if job.is_over:
         if job.state == "TIMEOUT":
-            return "not retried: a time limit is for `requeue`"
+            return f"not retried: {'a hang needs `stall`' if hung_for(job) else 'a time limit is for `requeue`'}"
         reason = "a signal ended it" if job.exit_code == SIGNALLED else "the job could not decide on it; see its log"
         return None if job.state == "CANCELLED" else f"not retried: {reason}"
     if job.state == "PENDING":
