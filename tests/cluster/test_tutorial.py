@@ -13,9 +13,12 @@ VARYING = re.compile(
 )
 # Whether these lines appear depends on timing.
 PASSING = re.compile(r"\.\.\.|run \S+ (PENDING|RUNNING)|cpu_percent|memory_mb|try |srun: |torch\.distributed\.Dist")
+# torchrun prints this, and still succeeds, when the first node leaves their exit barrier a moment too early.
+EXIT_BARRIER = re.compile(r"^\[W.*TCPStore.*\n(?:.*\n)*?.*Error waiting on exit barrier.*\n(?:E\d{4} .*\n)*", re.M)
 
 
 def lasting_lines(text):
+    text = EXIT_BARRIER.sub("", text)
     return {VARYING.sub("N", " ".join(line.split())) for line in text.splitlines() if line and not PASSING.match(line)}
 
 

@@ -24,6 +24,8 @@ def test_the_bundled_recipes(preflight, torch_venv):
 def test_the_cookbook(preflight, project, frameworks, entry):
     shutil.copytree(ROOT / "cookbook" / entry, project.folder, dirs_exist_ok=True)
     (project.folder / ".venv").symlink_to(frameworks)
+    if entry == "tensorboard":  # Installed, it would become the logger of the frameworks' tests.
+        project.write("tensorboard/summary.py", "class Writer: ...")
     found = []
     api.dry_run("job.yaml", strict=True, notify=found.append)
     assert {each.rule for each in found} == {"no-profile"}
