@@ -12,12 +12,16 @@ from hpcjobs.slurm.values import BadHostList, expand_hosts
 _TAIL_BYTES = 1024 * 1024
 _FAILED_NODE = re.compile(r"srun: error: Node failure on (\S+)|Task launch for \S+ failed on node ([\w.-]+)")
 _FAILED_TASK = re.compile(r"srun: error: ([\w.-]+): tasks? [\d,-]+: (?!Terminated|Killed)")
+# What a program raises about its own data or logic, whatever fault the text may quote.
+_OWN_ERROR = re.compile(r"(?m)^(?:\d+: |\[\w+\]:? ?)*(?:Value|Key|Index|Type|Assertion|Attribute|Name|Lookup)Error: ")
 _RANK = re.compile(r"\[rank(\d+)\]")
 
 
 def cure_of(cause: Cause) -> str | None:
     """`memory`, `node` or `restart`; None where the same job would fail again."""
     rule, text = all_rules()[cause.id], cause.evidence
+    if _OWN_ERROR.search(text):
+        return None
     return rule.cure if not rule.cure_if or any(each.found_in(text, text.lower()) for each in rule.cure_if) else None
 
 

@@ -106,6 +106,8 @@ def slurm(project, monkeypatch):
         ("TimeoutError: [Errno 110] Connection timed out", []),
         ("hpcjobs: error: the job stalled: no output and no file for 1200 s; stacks: /a/stacks/7.0", []),
         ("ZeroDivisionError: division by zero", None),
+        ("ValueError: bad row: 'Connection timed out'", None),
+        ("[rank1]: AssertionError: expected 'Stale file handle'", None),
         ("BrokenPipeError: [Errno 32] Broken pipe", None),
         ("ConnectionRefusedError: [Errno 111] Connection refused", None),
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 3.00 GiB", None),
