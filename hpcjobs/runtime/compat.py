@@ -126,9 +126,13 @@ def allow_tf32(allowed: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
-def batched_sgd(device: torch.device) -> dict[str, Any]:
+def batched_sgd(device: torch.device, has_1x1_filters: bool = False) -> dict[str, Any]:
     """The SGD option that updates all weights at once. The fused kernel needs no wait for the loss scaler's verdict."""
-    return {"fused" if device.type == "cuda" else "foreach": True} if VERSION >= (2, 3) else {}
+    if VERSION < (2, 3):
+        return {}
+    # Before 2.5, that kernel refuses a gradient whose stride differs in a dimension of size 1.
+    fused = device.type == "cuda" and (VERSION >= (2, 5) or not has_1x1_filters)
+    return {"fused" if fused else "foreach": True}
 
 
 def for_each(method: str, tensors: list[torch.Tensor], *arguments: Any, **options: Any) -> Any:

@@ -32,6 +32,12 @@ def test_each_card_gets_what_it_gains_from(monkeypatch, card, version, precision
     assert (compat.why_not_compile(GPU) is None) == compiles
 
 
+@pytest.mark.parametrize(("version", "option"), [((2, 4), "foreach"), ((2, 5), "fused")])
+def test_1x1_filters_are_fused_only_where_torch_takes_their_strides(monkeypatch, version, option):
+    monkeypatch.setattr(compat, "VERSION", version)
+    assert compat.batched_sgd(GPU, has_1x1_filters=True) == {option: True}
+
+
 def test_a_job_with_all_gpus_proves_each_and_ends_on_its_first(monkeypatch):
     show_gpus(monkeypatch, "p100", 4)
     activated = []

@@ -65,7 +65,7 @@ def _for_fast_net(job: Job, options: Options, model: nn.Module) -> list[torch.op
 
 def _for_resnet(job: Job, options: Options, model: nn.Module) -> list[torch.optim.Optimizer]:
     rate = options.lr or 0.05 * min(options.batch_size, 1024) / 256
-    batched = compat.batched_sgd(job.device)
+    batched = compat.batched_sgd(job.device, has_1x1_filters=True)
     return [torch.optim.SGD(_trained(model), rate, momentum=0.85, weight_decay=5e-4, nesterov=True, **batched)]
 
 
