@@ -31,7 +31,7 @@ from hpcjobs.shell.quoting import (
     wrapped,
 )
 from hpcjobs.slurm.options import option_values
-from hpcjobs.spec.recipe import Options
+from hpcjobs.spec.slurm_options import Options
 
 _RANK_ZERO = "export RANK=0 LOCAL_RANK=0 WORLD_SIZE=1"
 _FILE = re.compile(r"(python[\d.]*|bash|sh|env|[^\s=#]*/[^\s=]*)(\s|$)")  # Not a builtin or a function.

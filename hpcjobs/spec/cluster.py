@@ -6,7 +6,8 @@ from hpcjobs.core.findings import Place
 from hpcjobs.hardware.builds import Build
 from hpcjobs.spec import readers as read
 from hpcjobs.spec.readers import BadValue, Reading, frozen, key, optional
-from hpcjobs.spec.recipe import Container, Options, gpu_type, gpus_longhand, hook, modules, options, torch_build
+from hpcjobs.spec.recipe import Container, gpu_type, gpus_longhand, hook, modules, torch_build
+from hpcjobs.spec.slurm_options import Options, options
 from hpcjobs.spec.tree import Node, Null, Origins, Scalar
 
 _amount = read.whole_number(0)

@@ -7,60 +7,19 @@ from hpcjobs.core.findings import Place
 from hpcjobs.core.variables import NAME
 from hpcjobs.hardware.builds import Build, parse_build
 from hpcjobs.runtime.precision import PRECISIONS
-from hpcjobs.spec import projects, recovery
+from hpcjobs.spec import projects, recovery, slurm_options
 from hpcjobs.spec import readers as read
 from hpcjobs.spec.frameworks import FRAMEWORKS
 from hpcjobs.spec.readers import BadValue, Reading, frozen, key, optional
+from hpcjobs.spec.slurm_options import Options
 from hpcjobs.spec.tree import Items, Mapping, Node, Origins, Scalar
 
 WORKLOADS = ("cifar", "probe", "netbench", "hdf5")
 ENVIRONMENT_KEYS = ("conda", "venv", "uv", "pixi")  # A job has one of them at most.
 MODULE_COMMANDS = ("purge", "reset", "restore", "swap", "switch", "unload", "unuse", "use")
 
-# Options of sbatch or srun by long name. Several values stand for a list.
-Options = dict[str, tuple[str, ...]]
 # Named arguments, or words as they are. A named one holds one value or a list of them.
 Args = dict[str, str | tuple[str, ...]] | tuple[str, ...]
-
-# A space after a comma is never meant in these. Other options may hold free text.
-_COMMA_LISTS = frozenset(
-    "acctg-freq array batch cluster-constraint clusters constraint container-env container-mounts cpu-bind dependency "
-    "distribution exclude export gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags "
-    "licenses mail-type mail-user mem-bind network nodelist nodes partition prefer profile propagate qos reservation "
-    "tres-bind tres-per-task".split()
-)
-
-
-@read.takes(read.lines)
-def _option(node: Node, reading: Reading) -> tuple[str, ...]:
-    values, name = read.lines(node, reading), reading.key.rpartition(".")[2]
-    if name not in _COMMA_LISTS or not any(" " in value for value in values):
-        return values
-    if name in ("partition", "mail-type"):
-        return read.names(node, reading)
-    signs = "[,&|]" if name.endswith(("constraint", "prefer")) else ","
-    return tuple("".join(part.strip(" ") for part in re.split(f"({signs})", value)) for value in values)
-
-
-@read.takes(read.lines)
-def _joined(node: Node, reading: Reading) -> str | None:
-    """A key that stands for one of these options."""
-    return ",".join(_option(node, reading)) or None
-
-
-@read.takes(read.line)
-def _constraint(node: Node, reading: Reading) -> str | None:
-    if isinstance(node, Items):
-        raise BadValue("a list does not say whether all features are needed", "write `a&b` for all, or `a|b` for any")
-    return _joined(node, reading)
-
-
-@read.takes(read.lines)
-def _mail(node: Node, reading: Reading) -> str | None:
-    addresses = [each.strip() for value in read.lines(node, reading) for each in value.split(",")]
-    if any(" " in address for address in addresses):
-        raise BadValue("a mail address has no spaces", "write it like `name@example.org`")
-    return ",".join(addresses) or None
 
 
 @read.takes(read.lines)
@@ -68,7 +27,6 @@ def _binds(node: Node, reading: Reading) -> tuple[str, ...]:
     return tuple(bind for each in read.lines(node, reading) for bind in re.split(", +", each))
 
 
-options = read.mapping(_option, (r"[a-z][a-z0-9-]+", "the option's long name, such as `mail-type`"))
 torch_build = read.parsed(parse_build, "a torch build", "`2.0.1+cu117`, `2.4.1+rocm6.1`, `2.4.1+cpu` or `2.4.1`")
 gpu_type = read.matching(r"[A-Za-z0-9][\w.+() -]*", "a GPU type", "`a100` or `rtx_2080_ti`")
 
@@ -225,10 +183,10 @@ class Recipe:
     name: str = key(read.line, "")
     extends: tuple[str, ...] = key(read.lines, ())
     cluster: Node | None = optional(read.raw)
-    partition: str | None = optional(_joined)
+    partition: str | None = optional(slurm_options.joined)
     account: str | None = optional(read.line)
-    qos: str | None = optional(_joined)
-    constraint: str | None = optional(_constraint)
+    qos: str | None = optional(slurm_options.joined)
+    constraint: str | None = optional(slurm_options.constraint)
     exclusive: str = key(_exclusive, "false")
     nodes: int = key(read.count, 1)
     gpus: Gpus = key(_gpus, Gpus(count=0))
@@ -236,9 +194,9 @@ class Recipe:
     memory: int | None = optional(read.memory)
     time: int | None = optional(read.duration)
     output: str | None = optional(read.line)
-    mail: str | None = optional(_mail)
-    sbatch: Options = key(options, {})
-    srun: Options = key(options, {})
+    mail: str | None = optional(slurm_options.mail)
+    sbatch: Options = key(slurm_options.options, {})
+    srun: Options = key(slurm_options.options, {})
     modules: tuple[str, ...] = key(modules, ())
     conda: str | None = optional(read.line)
     conda_init: str | None = optional(read.line)

@@ -11,7 +11,8 @@ from hpcjobs.planning.job import Job
 from hpcjobs.planning.plan import Plan
 from hpcjobs.planning.request import MEMORY_OPTIONS
 from hpcjobs.slurm.values import BadHostList, expand_hosts
-from hpcjobs.spec.recipe import Options, Recipe
+from hpcjobs.spec.recipe import Recipe
+from hpcjobs.spec.slurm_options import Options
 from hpcjobs.spec.steps import Step
 
 MOST_NODES = 2
