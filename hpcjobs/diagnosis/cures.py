@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hpcjobs.core.units import divide_up
 from hpcjobs.diagnosis.causes import Cause, all_rules
+from hpcjobs.diagnosis.rank import Offsets, by_log
 from hpcjobs.slurm.values import BadHostList, expand_hosts
 
 _TAIL_BYTES = 1024 * 1024
@@ -31,12 +32,12 @@ def more_memory(mib: int) -> int:
 
 
 def blamed_nodes(
-    logs: Sequence[Path], offset: int, cause: Cause, nodes: Sequence[str] = (), ranks: int = 0
+    logs: Sequence[Path], offset: Offsets, cause: Cause, nodes: Sequence[str] = (), ranks: int = 0
 ) -> list[str]:
     """Where a cause with the cure `node` arose; empty if nothing tells. `nodes` and `ranks` are the job's, if known."""
     if len(nodes) == 1:
         return list(nodes)
-    ends = (log_ends([log], 0 if index else offset) for index, log in enumerate(logs))
+    ends = (log_end(log, by_log(offset).get(index, 0)) for index, log in enumerate(logs))
     text = "\n".join(end.rpartition("hpcjobs: start ")[2] for end in ends)
     if (named := failed_nodes(text)) or cause.id == "node-failure":
         return named
@@ -54,14 +55,11 @@ def failed_nodes(text: str) -> list[str]:
         return []
 
 
-def log_ends(logs: Sequence[Path], offset: int) -> str:
-    """`offset` is the byte of the first log at which the attempt starts."""
-    parts = []
-    for index, path in enumerate(logs):
-        try:
-            with path.open("rb") as file:
-                file.seek(max(0 if index else offset, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-                parts.append(file.read().decode(errors="replace"))
-        except OSError:
-            continue
-    return "\n".join(parts)
+def log_end(path: Path, offset: int) -> str:
+    """`offset` is the byte at which the attempt starts."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(offset, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""

@@ -41,12 +41,16 @@ _SIGTERM = 143
 Offsets = int | Sequence[int]
 
 
+def by_log(offset: Offsets) -> dict[int, int]:
+    return dict(enumerate([offset] if isinstance(offset, int) else offset))
+
+
 def diagnose(logs: Sequence[Path], facts: JobFacts | None = None, offset: Offsets = 0) -> list[Cause]:
     """Root cause first. `offset` is the byte at which the latest output starts: in the first log, or in each."""
     return [item.as_cause() for item in _diagnose(logs, facts or JobFacts("UNKNOWN"), offset, read_chunks)]
 
 
-def in_brief(logs: Sequence[Path], facts: JobFacts, offset: int) -> str:
+def in_brief(logs: Sequence[Path], facts: JobFacts, offset: Offsets) -> str:
     """The root cause in a few words. The middle of a large log is not read."""
     return next((item.in_brief() for item in _diagnose(logs, facts, offset, read_ends)), "")
 
@@ -58,7 +62,7 @@ def _diagnose(
         return []
     if is_waiting(facts):
         return [why_waiting(facts)]
-    readers, starts = [], dict(enumerate([offset] if isinstance(offset, int) else offset))
+    readers, starts = [], by_log(offset)
     for index, path in enumerate(dict.fromkeys(logs)):
         with suppress(OSError):
             readers.append(LogReader(str(path)).read(lines_of(excerpts_of(read(path, starts.get(index, 0))))))

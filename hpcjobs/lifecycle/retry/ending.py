@@ -94,7 +94,7 @@ def _judge(job: OwnJob, member: Member, status: int, logs: list[Path]) -> None:
             start.memory = job.raised_memory()
             start.outcome = f"with {slurm_memory(start.memory)} of memory"
         elif cure == "node":
-            start.bad_nodes = blamed_nodes(logs, start.log_sizes[0], cause, job.nodes, member.task.job.ranks)
+            start.bad_nodes = blamed_nodes(logs, start.log_sizes, cause, job.nodes, member.task.job.ranks)
             if start.bad_nodes and not job.exclusion():
                 raise NotRetried(f"the job cannot run without {', '.join(start.bad_nodes)}")
         start.is_retried = start.is_settled = cure is not None
