@@ -72,6 +72,15 @@ def locate(kind: str, reference: str, place: Place, folders: list[Path], but: Pa
     )
 
 
+def is_real_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def holds_no_code(folder: Path) -> bool:
+    """Whether it is an environment, or a run's folder."""
+    return any(os.path.exists(folder / mark) for mark in MARKS_OF_NO_CODE)
+
+
 def file_name(name: str) -> str:
     """A job's name, as far as it is safe in a file name."""
     return re.sub(r"[^\w.+-]+", "_", name, flags=re.ASCII).strip("_.-")[:64] or "job"

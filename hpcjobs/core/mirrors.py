@@ -70,10 +70,14 @@ def mirror_of(path: Path) -> Mirror | None:
     return mirror if mirror and os.path.isdir(mirror.notes) else None
 
 
+def mirror_at(top: Path) -> Mirror | None:
+    mirror = mirror_of(top)
+    return mirror if mirror and mirror.root == top else None
+
+
 def copy_empty_folders(root: Path, code: Path) -> None:
     """Into a snapshot of a copy. The recipe may not have asked for one, and may count on them."""
-    mirror = mirror_of(root)
-    sent = mirror.record().get("files", {}) if mirror and mirror.root == root else {}
+    sent = mirror.record().get("files", {}) if (mirror := mirror_at(root)) else {}
     folders = sorted(name for name, (mode, *_) in sent.items() if stat.S_ISDIR(mode))
     for name in folders:
         path = code / native(name)

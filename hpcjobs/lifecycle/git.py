@@ -6,7 +6,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
 
-from hpcjobs.core.mirrors import Mirror, mirror_of
+from hpcjobs.core.locations import is_real_folder
+from hpcjobs.core.mirrors import mirror_at, mirror_of
 
 
 def ask_git(folder: Path, *arguments: str) -> str | None:
@@ -27,7 +28,7 @@ def repository_of(folder: Path) -> Path | None:
 
 def commit_of(top: Path, skipped: tuple[Path, ...]) -> tuple[str | None, bool | None]:
     """The commit, and whether the files differ from it."""
-    if mirror := _mirror_at(top):
+    if mirror := mirror_at(top):
         record = mirror.record()
         return record.get("commit"), record.get("dirty")
     but = [f":(exclude,literal){path.relative_to(top)}" for path in skipped if top in path.parents]
@@ -40,11 +41,11 @@ def commit_of(top: Path, skipped: tuple[Path, ...]) -> tuple[str | None, bool | 
 
 def code_files(top: Path) -> Iterator[Path]:
     """Tracked and new files as they are on disk. Git lists a submodule as one entry."""
-    if mirror := _mirror_at(top):
+    if mirror := mirror_at(top):
         yield from (path for path, is_sent in mirror.contents() if is_sent)
         return
-    for path in (top / name for name in _listed(top, "--cached", "--others")):
-        if path.is_dir() and not path.is_symlink():
+    for path in (top / name for name in ls_files(top, "--cached", "--others") or ()):
+        if is_real_folder(path):
             yield from code_files(path) if (path / ".git").exists() else ()
         elif os.path.lexists(path):
             yield path
@@ -52,10 +53,10 @@ def code_files(top: Path) -> Iterator[Path]:
 
 def ignored_entries(top: Path, most: int) -> Iterator[Path]:
     """What the patterns match. A folder of more than `most` such entries and nothing else is given in their place."""
-    if mirror := _mirror_at(top):
+    if mirror := mirror_at(top):
         yield from (path for path, is_sent in mirror.contents() if not is_sent)
         return
-    names = sorted(_listed(top, "--others", "--ignored", "--directory"))
+    names = sorted(ls_files(top, "--others", "--ignored", "--directory") or ())
     index = 0
     while index < len(names):
         name = names[index]
@@ -65,16 +66,13 @@ def ignored_entries(top: Path, most: int) -> Iterator[Path]:
             yield top / name
             index += inside
         index += 1
-    for name in _listed(top, "--cached", "--others"):
+    for name in ls_files(top, "--cached", "--others") or ():
         if os.path.exists(top / name / ".git") and not os.path.islink(top / name):
             yield from ignored_entries(top / name, most)
 
 
-def _mirror_at(top: Path) -> Mirror | None:
-    mirror = mirror_of(top)
-    return mirror if mirror and mirror.root == top else None
-
-
-def _listed(top: Path, *options: str) -> list[str]:
-    names = ask_git(top, "ls-files", "-z", "--exclude-standard", *options) or ""
-    return list(filter(None, dict.fromkeys(names.split("\0"))))
+def ls_files(top: Path, *options: str, git_dir: str | None = None) -> list[str] | None:
+    """None if git fails. `git_dir` is a repository to use in the place of the folder's own."""
+    where = [f"--git-dir={git_dir}", "--work-tree=."] if git_dir else []
+    names = ask_git(top, *where, "ls-files", "-z", "--exclude-standard", *options)
+    return None if names is None else list(filter(None, dict.fromkeys(names.split("\0"))))

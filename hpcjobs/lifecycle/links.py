@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from hpcjobs.core.findings import refusal
-from hpcjobs.core.locations import MARKS_OF_NO_CODE
+from hpcjobs.core.locations import holds_no_code
 from hpcjobs.lifecycle import outputs
 from hpcjobs.lifecycle.writes import written_by
 from hpcjobs.planning.job import Job
@@ -70,7 +70,7 @@ class Sorting:
     def _is_wanted(self, path: Path) -> bool:
         if any(map(_CLUTTER.fullmatch, path.relative_to(self.root).parts)):
             return False
-        if any(os.path.exists(path / mark) for mark in MARKS_OF_NO_CODE):
+        if holds_no_code(path):
             return f"{path.name}/bin/" in self._shell and not _CHANGES_ENVIRONMENTS.search(self._shell)
         return True
 

@@ -10,7 +10,7 @@ from hpcjobs.backends import Report
 from hpcjobs.checks.registry import not_ignored
 from hpcjobs.core.files import write_atomically
 from hpcjobs.core.findings import Changes, Finding, Refusal, counted, note, refusal, warning
-from hpcjobs.core.locations import MARKS_OF_NO_CODE, home
+from hpcjobs.core.locations import holds_no_code, home
 from hpcjobs.core.mirrors import copy_empty_folders
 from hpcjobs.core.permissions import group_of_new_files, mode_for_group, widest_mode
 from hpcjobs.core.units import slurm_memory
@@ -132,9 +132,8 @@ def all_files(root: Path, skipped: set[Path]) -> Iterator[Path]:
     for path in sorted(root.iterdir()):
         if path.is_symlink() or path.is_file():
             yield path
-        elif path.is_dir() and path.name not in _NEVER_CODE and path not in skipped:
-            is_code = not any(os.path.exists(path / mark) for mark in MARKS_OF_NO_CODE)
-            yield from all_files(path, skipped) if is_code else ()
+        elif path.is_dir() and path.name not in _NEVER_CODE and path not in skipped and not holds_no_code(path):
+            yield from all_files(path, skipped)
 
 
 def _within_limits(job: Job, root: Path, paths: Iterator[Path]) -> list[Path]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcjobs.core.findings import Finding, Place, counted, note, warning
-from hpcjobs.core.locations import MARKS_OF_NO_CODE
+from hpcjobs.core.locations import holds_no_code
 from hpcjobs.core.mirrors import portable
 from hpcjobs.lifecycle.manifest import read_manifest, stamp_of
 from hpcjobs.remote.files import size_text
@@ -65,7 +65,7 @@ class Results:
                 self._links += [name] * (not Path(os.path.realpath(path)).is_relative_to(self.run.path))
             elif not os.path.isdir(path):
                 self._add(name, path, widest)
-            elif not any(os.path.exists(path / mark) for mark in MARKS_OF_NO_CODE):
+            elif not holds_no_code(path):
                 self._add_folder(path, widest)
 
     def _is_code(self, name: str, path: Path) -> bool:

@@ -16,7 +16,7 @@ import pytest
 from hpcjobs.core import mirrors
 from hpcjobs.core.findings import Refusal
 from hpcjobs.lifecycle import git
-from hpcjobs.remote import listing, mirror
+from hpcjobs.remote import ignoring, listing, mirror
 from hpcjobs.remote.channel import Channel, Disconnected
 from hpcjobs.remote.project import receive_project, send_project
 
@@ -116,6 +116,67 @@ def test_empty_folders_travel_unless_they_are_ignored(write, in_git):
     assert sorted(str(path.relative_to(copy)) for path in copy.rglob("*")) == [".gitignore", "out", "out/plots"]
 
 
+def test_a_folder_of_ignored_output_travels_empty_and_one_of_ignored_data_does_not(write):
+    write(".gitignore", "*.pt\nlogs/\n")
+    for name in ("checkpoints/last.pt", "checkpoints/epoch-1/a.pt", "data/train.pt", "logs/a.txt", "run-1/job.log"):
+        write(name, "")
+    write("run-1/.gitignore", "*\n")
+    copy = send().copy
+    assert sorted(str(path.relative_to(copy)) for path in copy.rglob("*")) == [".gitignore", "checkpoints"]
+
+
+def test_names_are_the_disks_where_git_spells_them_otherwise(write, monkeypatch):
+    """As on macOS, whose git composes accents, and does not see a change of case."""
+    accented = unicodedata.normalize("NFD", "données")
+    write(".gitignore", "*-brutes/\n")
+    for name in ("Src/Model.py", f"{accented}/a.txt", f"{accented}-brutes/2026/secret"):
+        write(name, name)
+    commit()
+    os.rename("Src/Model.py", "Src/model.py")
+    os.rename("Src", "src")
+
+    def on_a_mac(*arguments, **options):
+        names = git.ls_files(*arguments, **options)
+        return [unicodedata.normalize("NFC", name) for name in names if name != "src/model.py"]
+
+    monkeypatch.setattr(ignoring, "ls_files", on_a_mac)
+    copy = send().copy
+    names = [".gitignore", accented, f"{accented}/a.txt", "src", "src/model.py"]
+    assert sorted(str(path.relative_to(copy)) for path in copy.rglob("*")) == names
+
+
+def test_names_that_differ_only_in_case_have_their_own_verdicts(write):
+    write(".gitignore", "KEY\nbuild/\n")
+    for name in ("key", "KEY", "build/a", "Build/a"):
+        write(name, "")
+    assert sorted(tree(send().copy)) == [".gitignore", "Build/a", "key"]
+
+
+def test_a_repository_within_the_project_travels_also_without_its_git_folder(write):
+    write(".gitignore", "")
+    write("lib/util.py", "1")
+    write("lib/.gitignore", "*.o\n")
+    commit("lib")
+    write("lib/x.o", "")
+    for step in (lambda: None, commit, lambda: shutil.rmtree("lib/.git")):
+        step()
+        assert sorted(tree(send().copy)) == [".gitignore", "lib/.gitignore", "lib/util.py"]
+
+
+def test_a_log_may_grow_and_a_file_may_vanish_while_the_project_is_read(write, monkeypatch):
+    write("a.log", "1")
+    write("b.swp", "")
+    real = listing.digest_of
+
+    def digest_of(*arguments):
+        write("a.log", "12")
+        Path("b.swp").unlink(missing_ok=True)
+        return real(*arguments)
+
+    monkeypatch.setattr(listing, "digest_of", digest_of)
+    assert tree(send().copy) == {"a.log": b"1"}
+
+
 def test_a_folder_like_a_runs_travels_only_if_it_is_tracked(write):
     write("fixture/hpcjobs.json", "")
     commit()
@@ -161,11 +222,14 @@ def test_an_ignored_folder_is_a_project_of_its_own(write):
     assert list(tree(send(Path("scratch").absolute()).copy)) == ["try.py"]
 
 
-def test_every_kind_of_change_follows(write):
+@pytest.mark.parametrize("in_git", [True, False])
+def test_every_kind_of_change_follows(write, in_git):
     for name in ("deleted/a", "file", "folder/x", "to-link", "same-size"):
         write(name, name)
     os.symlink("file", "link")
     os.symlink("file", "relinked")
+    if in_git:
+        commit()
     first = send()
     for folder in ("deleted", "folder"):
         shutil.rmtree(folder)
