@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from hpcjobs.core.findings import Finding, Place, error, refusal, warning
+from hpcjobs.core.locations import is_real_folder
 from hpcjobs.core.mirrors import native
 from hpcjobs.remote.files import (
+    NO_ROOM,
     Ask,
     Part,
     Progress,
@@ -27,6 +29,7 @@ from hpcjobs.remote.files import (
 
 _NOTES = ".hpcjobs-pull"
 _FORMAT = 1
+_SMALL_BYTES = 1024**2
 
 Version = tuple[int, int]  # A file's size and time.
 
@@ -90,7 +93,8 @@ class _Download:
         self.before = {name: _version(self._path(name)) for name in files}
 
     def run(self, shows_progress: bool) -> Downloaded:
-        spans = self._spans([name for name in self.files if self._is_due(name)])
+        changed = self._changed()
+        spans = self._spans([name for name in self.files if self._is_due(name, name in changed)])
         received, begun = 0, None
         for part in fetch(self.ask, spans, Progress("fetching", spans, shows_progress)):
             name = part.span.name
@@ -110,34 +114,44 @@ class _Download:
     def _draft(self, name: str) -> Path:
         return self.folder / _NOTES / f"{hashlib.sha256(name.encode(errors='surrogateescape')).hexdigest()[:24]}.part"
 
-    def _is_due(self, name: str) -> bool:
-        path, version = self._path(name), tuple(self.files[name][:2])
-        last_version, last_digest = self.journal.latest.get(name, (None, None))
+    def _changed(self) -> set[str]:
+        """In the run, since they were fetched. Lustre's times are whole seconds, so small files are compared."""
+        last = self.journal.latest
+        alike = {name for name, each in self.files.items() if name in last and last[name][0] == tuple(each[:2])}
+        small = [(name, self.files[name][0]) for name in alike if 0 < self.files[name][0] <= _SMALL_BYTES]
+        rewritten = {name for name, digest in self._digests(small).items() if digest != last[name][1]}
+        return self.files.keys() - alike | rewritten
+
+    def _digests(self, asked: list[tuple[str, int]]) -> dict[str, str | None]:
+        """Of so many bytes at the start of each file there."""
+        return dict(zip(dict(asked), self.ask("digests", asked).data, strict=True)) if asked else {}
+
+    def _is_due(self, name: str, is_changed: bool) -> bool:
+        path = self._path(name)
         above = [self.folder / each for each in Path(native(name)).parents][:-1]
-        if name.partition("/")[0].lower() == _NOTES or any(map(_is_no_folder, above)):
+        if name.partition("/")[0].lower() == _NOTES or not all(map(is_real_folder, filter(os.path.lexists, above))):
             return self._keep(name)
         if self.before[name] is None:
             return True
-        if self.before[name] == version == last_version:
+        if not is_changed and self.before[name] == tuple(self.files[name][:2]):
             return False
         digest = digest_of(path) if path.is_file() and not path.is_symlink() else ""
         if (name, digest) not in self.journal.digests:
-            return version != last_version and self._keep(name)
-        return (version, digest) != (last_version, last_digest)
+            return is_changed and self._keep(name)
+        return is_changed or digest != self.journal.latest[name][1]
 
     def _keep(self, name: str) -> bool:
-        cause = "you have changed it" if name in self.journal.latest else "something of yours is in its place"
-        fix = "move yours away and pull again, or give -o another folder"
+        cause = "you have changed it" if name in self.journal.latest else "something else is in its place"
+        fix = "move it away and pull again, or give -o another folder"
         self.findings.append(warning("not-pulled", Place(str(self._path(name))), f"not fetched, as {cause}", fix))
         return False
 
     def _spans(self, names: list[str]) -> list[Span]:
         """A file goes on from what is here, if it still starts with that: half a download, or a log that has grown."""
         here = {name: self._draft(name) if self._draft(name).exists() else self._path(name) for name in names}
-        sizes = {name: path.stat().st_size for name, path in here.items() if path.exists()}
+        sizes = {name: path.stat().st_size for name, path in here.items() if os.path.exists(path)}
         asked = [(name, size) for name, size in sizes.items() if 0 < size <= self.files[name][0]]
-        answers = zip(asked, self.ask("digests", asked).data, strict=True) if asked else ()
-        starts = {name: size for (name, size), digest in answers if digest == digest_of(here[name])}
+        starts = {name: sizes[name] for name, digest in self._digests(asked).items() if digest == digest_of(here[name])}
         for name in sizes.keys() - starts:
             self._draft(name).unlink(missing_ok=True)
         spans = (Span(name, starts.get(name, 0), self.files[name][0]) for name in names)
@@ -147,31 +161,40 @@ class _Download:
         name, problem = part.span.name, part.problem
         path, draft, (size, written, mode) = self._path(name), self._draft(name), self.files[name]
         digest = digest_of(draft)
-        if not problem and part.written != written and self.ask("digests", [(name, size)]).data != [digest]:
+        if not problem and part.written != written and self._digests([(name, size)])[name] != digest:
             problem = "it changed while it was read"
         if problem:
-            draft.unlink()
-            self.findings.append(error("not-pulled", Place(native(name)), f"not fetched: {problem}", "pull again"))
+            self._give_up(name, problem, "pull again")
         elif _version(path) != self.before[name]:  # An edit meanwhile, or a name that differs only in case.
             draft.unlink()
             self._keep(name)
         else:
             self.journal.add(name, (size, written), digest)
-            draft.chmod(allowed_mode(mode))
+            with contextlib.suppress(PermissionError):  # A FAT disk has no permissions.
+                draft.chmod(allowed_mode(mode))
             os.utime(draft, ns=(written, written))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(path)
+            self._put_in_place(name)
+
+    def _put_in_place(self, name: str) -> None:
+        """A name that this disk refuses must not hold up the other files."""
+        try:
+            self._path(name).parent.mkdir(parents=True, exist_ok=True)
+            self._draft(name).replace(self._path(name))
             self.fetched.append(name)
+        except OSError as problem:
+            if problem.errno in NO_ROOM:
+                raise
+            fix = "give -o a folder on another disk, or rename the file on the cluster"
+            self._give_up(name, f"this path cannot be written here ({problem.strerror})", fix)
+
+    def _give_up(self, name: str, cause: str, fix: str) -> None:
+        self._draft(name).unlink()
+        self.findings.append(error("not-pulled", Place(native(name)), f"not fetched: {cause}", fix))
 
 
 def _version(path: Path) -> Version | None:
     try:
         found = path.lstat()
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError:
         return None
     return found.st_size, found.st_mtime_ns
-
-
-def _is_no_folder(path: Path) -> bool:
-    """A link may lead anywhere."""
-    return path.is_symlink() or (path.exists() and not path.is_dir())

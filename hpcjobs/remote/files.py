@@ -22,6 +22,7 @@ Ask = Callable[[str, Any], Message]
 _FIRST_BYTES, _MOST_BYTES, _MOST_PARTS = 256 * 1024, 16 * 1024**2, 1000  # Of one answer.
 _SLOW_SECONDS = 1
 _BAR_WIDTH = 24
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 

@@ -4,7 +4,6 @@ The names are dealt into groups, and the two sides compare a digest of each grou
 lists only the groups that differ. The login node then asks for the content that it lacks.
 """
 
-import errno
 import hashlib
 import json
 import os
@@ -20,7 +19,7 @@ from hpcjobs.core.locations import file_name, home
 from hpcjobs.core.mirrors import Mirror, held, mirrors_folder, native
 from hpcjobs.lifecycle.git import commit_of
 from hpcjobs.remote.channel import Channel, Message
-from hpcjobs.remote.files import Offer, Progress, asking, checked_name, fetch, lock, opened_privately, unsafe
+from hpcjobs.remote.files import NO_ROOM, Offer, Progress, asking, checked_name, fetch, lock, opened_privately, unsafe
 from hpcjobs.remote.listing import Entry, Listing, is_too_wide, project_of
 from hpcjobs.remote.mirror import Stage, Update, sent_entries, set_mode
 
@@ -116,7 +115,7 @@ def receive_project(channel: Channel) -> Path:
     try:
         update = _updated(channel, mirror, wanted, stage, request["about"])
     except OSError as problem:
-        if problem.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if problem.errno not in NO_ROOM:
             raise
         stage.clear(age=0)
         message = f"the cluster has no room for the project: {problem.strerror}"

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from hpcjobs.core.findings import Finding, Place, counted, note, warning
 from hpcjobs.core.locations import holds_no_code
 from hpcjobs.core.mirrors import portable
 from hpcjobs.lifecycle.manifest import read_manifest, stamp_of
+from hpcjobs.lifecycle.snapshot import listed
 from hpcjobs.remote.files import size_text
 from hpcjobs.report.result_files import result_files
 from hpcjobs.runs.folder import CODE
@@ -21,7 +22,6 @@ LARGE_BYTES = 10 * 1024**2
 _BOOKKEEPING = re.compile(r"(attempts/[^/]+/)?(hpcjobs[.-][^/]*|workdir)|submissions|attempts/[^/]+/(replaced|code)")
 _CHECKPOINT = re.compile(r"(?i)checkpoint|ckpt|\.(pth?|pth\.tar|safetensors|distcp|bin|keras|h5|msgpack|gguf|nemo)$")
 _READABLE = re.compile(r"(?i)\.(log|out|err|txt|csv|tsv|jsonl?|html|png|pdf)$|tfevents[^/]*$")
-_MOST_NAMED = 3
 
 
 class RunFile(NamedTuple):
@@ -77,7 +77,11 @@ class Results:
             found = path.stat()
         except FileNotFoundError:
             return
-        name, is_checkpoint = portable(name), _CHECKPOINT.search(name) and not _READABLE.search(name)
+        target = path.resolve().name if path.is_symlink() else name  # As with `best -> epoch-9.pt`.
+        name, is_checkpoint = (
+            portable(name),
+            any(map(_CHECKPOINT.search, (name, target))) and not _READABLE.search(name),
+        )
         if is_checkpoint and found.st_size > LARGE_BYTES and not self._with_checkpoints:
             self.left_out[name] = found.st_size
         elif stat.S_ISREG(found.st_mode):
@@ -89,7 +93,7 @@ class Results:
             amount = (
                 f"{counted(len(self.left_out), 'large checkpoint file')} ({size_text(sum(self.left_out.values()))})"
             )
-            message = f"left out {amount}: {_some(list(self.left_out))}"
+            message = f"left out {amount}: {_some(self.left_out)}"
             yield note("not-pulled", place, message, "to fetch them too, add --checkpoints")
         if self._links:
             yield note("not-pulled", place, f"left out links that lead out of the run: {_some(self._links)}", "")
@@ -104,6 +108,5 @@ def _outside(status: RunStatus) -> list[Path]:
     return sorted(path for path in paths if not path.is_relative_to(status.run.path))
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+def _some(names: Iterable[str]) -> str:
+    return listed(list(map(Path, names)), Path())

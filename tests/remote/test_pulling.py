@@ -63,6 +63,29 @@ def test_only_what_is_new_is_fetched(far):
     assert all((far.here / path.name).read_bytes() == path.read_bytes() for path in far.folder.iterdir())
 
 
+def test_an_edit_that_keeps_size_and_time_is_fetched_or_protected(far):
+    def rewrite(path, content):
+        before = path.stat()
+        path.write_bytes(content)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    for name in ("there", "both"):
+        far.write(name, b"1")
+    far.pull()
+    for path in far.folder.iterdir():
+        rewrite(path, b"2")
+    rewrite(far.here / "both", b"3")
+    assert [each.message for each in far.pull().findings] == ["not fetched, as you have changed it"]
+    assert [(far.here / name).read_text() for name in ("there", "both")] == ["2", "3"]
+
+
+def test_a_name_that_the_disk_refuses_holds_up_no_other_file(far):
+    far.write("job.log", b"12")
+    done = far.pull(**{f"{'x' * 300}/a": Path(os.devnull), "y" * 300: Path(os.devnull)})
+    assert (done.fetched, [each.severity for each in done.findings]) == (["job.log"], ["error"] * 2)
+    assert not list(far.here.rglob("*.part"))
+
+
 @pytest.mark.parametrize("is_replaced", [False, True])
 def test_a_large_file_goes_on_after_a_break_unless_it_was_replaced(far, is_replaced):
     far.write("model.pt", os.urandom(3_000_000))
@@ -147,6 +170,7 @@ JOB = """
       echo hello; echo 1 >beside-the-code.txt; cd "$HPCJOBS_RUN_DIR"
       echo '{"loss": 1}' >metrics.json; echo small >small.pt; ln -s /etc/passwd link
       mkdir checkpoint-5; truncate -s 11M checkpoint-5/shard checkpoint-5/train.log predictions.npy
+      truncate -s 11M epoch-9.pt; ln -s epoch-9.pt best
 """
 
 
@@ -154,11 +178,12 @@ def test_it_chooses_results_and_logs_and_no_code(project):
     project.write("train.py", "")
     ended = project.complete(JOB).ok()
     done = api.pull(ended.run)
+    large = ["best", "checkpoint-5/shard", "epoch-9.pt"]
     wanted = {"metrics.json", "small.pt", "predictions.npy", "checkpoint-5/train.log", "recipe.yaml", "job.sh"}
     assert {*wanted, "code/beside-the-code.txt", "outside/logs/out.txt"} <= {*done.fetched}
     assert not {"code/train.py", "hpcjobs.zip", "link"} & {*done.fetched}
-    assert (done.dir, done.left_out) == (Path(ended.run).absolute(), {"checkpoint-5/shard": 11 * 1024**2})
-    assert "left out 1 large checkpoint file (11.0 MiB)" in done.findings[0].message
-    assert api.pull(checkpoints=True).fetched == ["checkpoint-5/shard"]
+    assert (done.dir, done.left_out) == (Path(ended.run).absolute(), dict.fromkeys(large, 11 * 1024**2))
+    assert "left out 3 large checkpoint files (33.0 MiB)" in done.findings[0].message
+    assert api.pull(checkpoints=True).fetched == large
     with pytest.raises(Refusal, match="the run's own folder"):
         api.pull(folder=ended.folder / "copy")
