@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Written = dict[str, tuple[bytes, int]]  # The content and mode of each file, by its name.
 
+# What a page, a job's script, the other scripts and the zip say near their start. A mere `hpcjobs` proves nothing.
+_MARKS = (b": hpcjobs report</title>", b"`hpcjobs submit` passes a folder", b"# hpcjobs.sh: ", b"hpcjobs/__init__")
 _MARK_BYTES = 64 * 1024
 
 
@@ -55,7 +57,7 @@ def write_all(files: dict[Path, tuple[bytes, int]]) -> None:
     for path in filter(Path.is_file, files):
         with path.open("rb") as file:
             start = file.read(_MARK_BYTES)
-        if start and not (start[:2] == files[path][0][:2] and b"hpcjobs" in start.lower()):
+        if start and not any(mark in start and mark in files[path][0] for mark in _MARKS):
             message = "the file is there already, and hpcjobs did not write it"
             raise refusal("would-overwrite", Place(str(path)), message, "remove it, or give another path")
     for path, (content, mode) in files.items():

@@ -11,6 +11,7 @@ from hpcjobs.core.findings import Place, refusal
 from hpcjobs.core.locations import home
 
 FORMAT = 1
+MOST_FILES, MOST_BYTES = 50_000, 2 * 1024**3  # Of a project.
 
 
 class Mirror(NamedTuple):
@@ -24,9 +25,12 @@ class Mirror(NamedTuple):
     def record(self) -> dict[str, Any]:
         """Without one, the files count as the user's own until the laptop sends the same."""
         try:
-            return dict(json.loads((self.notes / "files.json").read_bytes()))
+            record = dict(json.loads((self.notes / "files.json").read_bytes()))
         except (FileNotFoundError, ValueError, TypeError):
             return {}
+        if record.get("format", FORMAT) != FORMAT:
+            raise refusal("newer-format", Place(str(self.root)), "a later hpcjobs sent this copy", "upgrade hpcjobs")
+        return record
 
     def holds(self, folder: Path) -> bool:
         """Whether this folder within the copy is a part of the project."""

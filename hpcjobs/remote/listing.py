@@ -12,14 +12,12 @@ from typing import NamedTuple
 from hpcjobs.core.files import MAX_FILE_BYTES
 from hpcjobs.core.findings import Place, refusal
 from hpcjobs.core.locations import holds_no_code, home
-from hpcjobs.core.mirrors import portable
+from hpcjobs.core.mirrors import MOST_BYTES, MOST_FILES, portable
 from hpcjobs.lifecycle.git import ask_git, repository_of
 from hpcjobs.lifecycle.outputs import looks_like_output
 from hpcjobs.remote.files import digest_of, size_text
 from hpcjobs.remote.ignoring import GitView, no_git
 from hpcjobs.runs.folder import RECORD
-
-MOST_FILES, MOST_BYTES = 50_000, 2 * 1024**3
 
 _CLUTTER = {".git", ".DS_Store", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 _MARKS_OF_A_PROJECT = (("uv.lock", "pixi.lock"), ("pyproject.toml", "pixi.toml", ".gitignore"))  # The surer first.

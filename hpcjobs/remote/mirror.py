@@ -15,10 +15,11 @@ from typing import Any
 from hpcjobs.core.files import write_atomically
 from hpcjobs.core.findings import Finding, Place, Refusal, error, refusal, warning
 from hpcjobs.core.mirrors import FORMAT, Mirror, native, portable
-from hpcjobs.remote.files import Part, Span, allowed_mode, digest_of, opened_privately
+from hpcjobs.remote.files import Part, Span, allowed_mode, digest_of, opened_privately, size_text
 from hpcjobs.remote.listing import Entry, entry_of
 
 _MOST_NAMED = 10
+_MUCH_BYTES = 200 * 1024**2
 _LEFTOVER_SECONDS = 24 * 3600
 
 
@@ -204,6 +205,11 @@ class Update:
             message = "this was changed on the cluster, so jobs get that version and not yours"
             fix = "to keep the change, copy the file into your project; to drop it, remove the file on the cluster"
             yield warning("changed-on-cluster", Place(str(self._path(name))), message, fix)
+        sizes = {name: self.wanted[name].size for name in self.written}
+        if (total := sum(sizes.values())) > _MUCH_BYTES:
+            message = f"this is the largest of {size_text(total)} of new files, which each run's snapshot copies again"
+            fix = "name data in `snapshot: {link: [PATH]}`; or add it to .gitignore, and copy it to the cluster once"
+            yield warning("project-too-large", Place(native(max(sizes, key=sizes.__getitem__))), message, fix)
         links = (name for name in self.written if stat.S_ISLNK(self.wanted[name].mode))
         for name in [name for name in links if not os.path.exists(self._path(name))][:_MOST_NAMED]:
             message = f"this link leads to {self.wanted[name].content}, which is not on the cluster"

@@ -4,7 +4,7 @@ from collections import abc
 from pathlib import Path
 
 from hpcjobs.core.findings import Place
-from hpcjobs.core.mirrors import held, mirror_of
+from hpcjobs.core.mirrors import MOST_BYTES, held, mirror_of
 from hpcjobs.core.variables import UnsetVariable, expand
 from hpcjobs.spec.tree import Mapping, Node, Scalar
 
@@ -16,7 +16,7 @@ def with_snapshot_of_mirror(tree: Mapping, recipe: Place, environ: abc.Mapping[s
     steps = _entries(tree.entries.get("steps")).values()
     jobs = [{**tree.entries, **_entries(step)} for step in steps] or [tree.entries]
     if any("workload" not in job and _works_in_mirror(job, environ) for job in jobs):
-        return tree.with_entry("snapshot", Scalar(recipe, "true"))
+        return tree.with_entry("snapshot", Mapping(recipe, {"max_size": Scalar(recipe, f"{MOST_BYTES // 1024**3}G")}))
     return tree
 
 

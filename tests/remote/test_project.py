@@ -1,10 +1,17 @@
 """Whole commands from a laptop: what a job finds of the project, and the files that come back."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from hpcjobs import api
+from hpcjobs.cli.outputs import write_all
+from hpcjobs.core.findings import Refusal
 from tests.projects import make_wheel, uv_variables
 from tests.remote.test_sending import commit
 from tests.support import until
@@ -79,7 +86,8 @@ def test_results_and_pages_come_to_the_laptop_and_do_not_travel_back(laptop):
     assert laptop.there("report", "--html").ok().err == f"wrote report-{run}.html\n"
     assert run in (laptop.folder / f"report-{run}.html").read_text()
     laptop.there("report", "--html", f"report-{run}.html").ok()
-    assert "hpcjobs did not write it" in laptop.there("report", "--html", "job.yaml").err
+    laptop.write("mine.html", "<!doctype html><title>Notes on hpcjobs</title>")
+    assert "hpcjobs did not write it" in laptop.there("report", "--html", "mine.html").err
     for output, more in (("one.sh", ()), ("several", ("--sweep", "time=1m,2m"))):
         arguments = ("render", "job.yaml", *more, "-o")
         said = laptop.hpcjobs(*arguments, f"../here/{output}").ok().err
@@ -87,6 +95,30 @@ def test_results_and_pages_come_to_the_laptop_and_do_not_travel_back(laptop):
     assert laptop.run("diff", "-r", "-x", "*.zip", "../here", "../far").ok()
     assert (laptop.folder / "../far/hpcjobs.zip").exists()
     assert not (copy_of(laptop) / run).exists()
+
+
+@pytest.mark.parametrize(
+    ("form", "more"),
+    [("torchrun", ""), ("sbatch", "sweep: {time: [1m, 2m]}"), ("sbatch", "sweep: {args.a: [1, 2]}\npack: 2")],
+)
+def test_only_hpcjobs_own_scripts_are_replaced(project, form, more):
+    api.write_scripts(project.write("job.yaml", f"time: 5m\nrun: echo\n{more}"), "out/", format=form, check=False)
+    files = {path: (path.read_bytes(), 0o644) for path in Path("out").iterdir()}
+    write_all(files)
+    for path in files:
+        path.write_text("#!/bin/bash\nhpcjobs submit job.yaml\n")
+        with pytest.raises(Refusal, match="hpcjobs did not write it"):
+            write_all({path: files[path]})
+
+
+def test_a_project_that_may_be_sent_may_have_a_snapshot(laptop):
+    laptop.write("job.yaml", "time: 5m\nrun: wc -c weights\n")
+    os.truncate(laptop.write("weights", ""), 201 * 1024**2)
+    done = laptop.there("submit", "job.yaml", "--wait", *LOCAL).ok()
+    assert "weights: warning: this is the largest of 201.0 MiB" in done.err
+    assert f"{201 * 1024**2} weights" in done.err
+    shutil.rmtree(laptop.login / ".hpcjobs/runs")
+    shutil.rmtree(copy_of(laptop))
 
 
 def test_resume_takes_the_current_code_only_in_the_runs_own_project(laptop, tmp_path):

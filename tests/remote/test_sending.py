@@ -402,6 +402,11 @@ def test_a_full_quota_changes_nothing(write, monkeypatch):
     assert not tree(mirrors.Mirror(copy).notes / "incoming")
 
 
+def test_a_copy_of_a_later_format_is_not_misread(write):
+    (mirrors.Mirror(send().copy).notes / "files.json").write_text('{"format": 2}')
+    assert rule_of(send) == "newer-format"
+
+
 def test_two_projects_of_one_name_and_two_laptops_have_their_own_copies(write, project):
     for name in ("one/app/x", "two/app/x"):
         write(name, name)
