@@ -14,9 +14,9 @@ from hpcjobs.core.findings import Place, refusal
 from hpcjobs.core.locations import holds_no_code, home
 from hpcjobs.core.mirrors import MOST_BYTES, MOST_FILES, portable
 from hpcjobs.lifecycle.git import ask_git, repository_of
+from hpcjobs.lifecycle.ignoring import GitView, no_git
 from hpcjobs.lifecycle.outputs import looks_like_output
 from hpcjobs.remote.files import digest_of, size_text
-from hpcjobs.remote.ignoring import GitView, no_git
 from hpcjobs.runs.folder import RECORD
 
 _CLUTTER = {".git", ".DS_Store", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
@@ -171,4 +171,4 @@ def _reading(path: Path) -> Iterator[None]:
         pass
     except PermissionError:
         fix = "change its permissions, or add it to .gitignore"
-        raise refusal("unreadable-file", Place(str(path)), "you may not read this to send it", fix) from None
+        raise refusal("not-sent", Place(str(path)), "you may not read this to send it", fix) from None

@@ -15,8 +15,8 @@ import pytest
 
 from hpcjobs.core import mirrors
 from hpcjobs.core.findings import Refusal
-from hpcjobs.lifecycle import git
-from hpcjobs.remote import ignoring, listing, mirror
+from hpcjobs.lifecycle import git, ignoring
+from hpcjobs.remote import listing, mirror
 from hpcjobs.remote.channel import Channel, Disconnected
 from hpcjobs.remote.project import receive_project, send_project
 

@@ -1,4 +1,4 @@
-"""On the laptop: which of the files on disk git ignores."""
+"""Which of the files on a laptop's disk git ignores."""
 
 import contextlib
 import os
