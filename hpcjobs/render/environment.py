@@ -3,6 +3,7 @@
 import zlib
 
 from hpcjobs.core.locations import file_name
+from hpcjobs.core.units import divide_up
 from hpcjobs.core.variables import variables
 from hpcjobs.planning.header import warning_seconds
 from hpcjobs.planning.job import Job
@@ -23,6 +24,7 @@ from hpcjobs.spec.frameworks import framework_named
 
 # Clear of Linux's ephemeral ports (from 32768) and of torch's defaults (29400, 29500).
 _FIRST_PORT, _PORT_COUNT = 15000, 10000
+_FAR_PORTS = 499
 _MEMORY_KINDS = {"mem": "NODE", "mem-per-cpu": "CPU", "mem-per-gpu": "GPU"}
 _LONGEST_MARGIN = 30  # Seconds before the limit at which a program that has not stopped is requeued anyway.
 
@@ -139,7 +141,7 @@ def _start(job: Job) -> str:
         master_address=job.cluster.master_address and word(job.cluster.master_address),
         first_port=_FIRST_PORT,
         port_count=_PORT_COUNT,
-        port_step=job.pack.shape.parallel if job.pack else 1,
+        port_step=_port_step(job),
         named_port=_FIRST_PORT + zlib.crc32(job.recipe.name.encode(errors="replace")) % _PORT_COUNT,
         stale_memory=stale,
         has_cpus_per_gpu="cpus-per-gpu" in job.directives,
@@ -184,3 +186,9 @@ def _finish(job: Job) -> str:
         has_stall=is_watched(job),
         on_slurm=job.on_slurm,
     )
+
+
+def _port_step(job: Job) -> int:
+    """A job that restarts finds its port in TIME_WAIT. The next ones are those of the jobs that were queued with it."""
+    slots = job.pack.shape.parallel if job.pack else 1
+    return slots * divide_up(_FAR_PORTS, slots) if job.recipe.retry or job.recipe.requeue else slots

@@ -27,7 +27,7 @@ unset "${!SLURM_CPU_BIND@}" SLURM_MEM_PER_{CPU,GPU}; export SLURM_EXPORT_ENV=ALL
 MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export HPCJOBS_NODES=${SLURM_JOB_NUM_NODES:-2} HPCJOBS_GPUS_PER_NODE=4 HPCJOBS_CPUS_PER_PROCESS=16
 export HPCJOBS_PRECISION=bf16 MASTER_ADDR MASTER_PORT=$((15000 + ${SLURM_JOB_ID-$$} % 10000))
-while grep -qs ":$(printf %04X "$MASTER_PORT") " /proc/net/tcp{,6}; do ((++MASTER_PORT)); done
+while grep -qs ":$(printf %04X "$MASTER_PORT") " /proc/net/tcp{,6}; do ((MASTER_PORT += 499)); done
 
 export HPCJOBS_STOP_FILE=$HPCJOBS_RUN_DIR/stop HPCJOBS_DONE_FILE=$HPCJOBS_RUN_DIR/done
 _job=${SLURM_JOB_ID-} _count=$HPCJOBS_RUN_DIR/requeues _used=$(cat "$_count" 2>/dev/null || echo 0)
