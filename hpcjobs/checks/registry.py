@@ -20,9 +20,10 @@ RULE_IDS = """
     no-profile no-time node-count node-limit node-local not-a-command not-a-program not-in-snapshot not-synced
     partition-closed partition-limit pasted-character precision-unsupported preflight-skipped project-not-named
     qos-limit qos-refused rank-in-batch-shell requeue-conflict retry-unavailable shared-gpus shared-job-id shell-in-text
-    slurm-refused stall-has-no-effect starts-sooner sync-in-job syntax-error task-count time-required torch-no-kernels
-    torchrun-per-task unclosed-quote uneven-cpus unknown-gpu unknown-option unknown-partition unknown-rule
-    unknown-torch-build unread-value unset-in-job unset-in-launch unwritable-log workers-end-early
+    slurm-refused stall-has-no-effect stall-without-stacks starts-sooner sync-in-job syntax-error task-count
+    time-required torch-no-kernels torchrun-per-task unclosed-quote uneven-cpus unknown-gpu unknown-option
+    unknown-partition unknown-rule unknown-torch-build unread-value unset-in-job unset-in-launch unwritable-log
+    workers-end-early
 """.split()
 
 

@@ -15,6 +15,21 @@ def test_a_stall_that_is_not_what_was_meant(project, keys, rules):
     assert [each["rule"] for each in found] == rules
 
 
+@pytest.mark.parametrize(
+    ("keys", "is_warned"),
+    [
+        ("run: PYTHONPATH=. python train.py", True),
+        ("run: python3 -u -I train.py", True),
+        ("run: python train.py\nnode_setup: export PYTHONPATH=$PWD/src", True),
+        ("run: PYTHONPATH=.:$PYTHONPATH python -u train.py -S 3", False),
+        ("run: python train.py\nenv: {PYTHONPATH: src}\nsetup: export PYTHONPATH=src", False),
+    ],
+)
+def test_a_python_that_could_give_no_stack(project, keys, is_warned):
+    found = project.findings(f"stall: 20m\ntime: 1h\n{keys}\n")
+    assert ("stall-without-stacks" in [each["rule"] for each in found]) == is_warned
+
+
 def test_hosts_without_slurm_are_not_watched(project):
     project.write("job.yaml", "stall: 20m\ntime: 2h\nnodes: 2\nlauncher: torchrun\nrun: python train.py\n")
     rendered = project.hpcjobs("render", "job.yaml", "--format", "torchrun").ok()
