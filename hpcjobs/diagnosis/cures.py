@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcjobs.core.units import divide_up
-from hpcjobs.diagnosis.causes import Cause, all_rules
+from hpcjobs.diagnosis.causes import Cause, Role, all_rules
+from hpcjobs.diagnosis.evidence import Evidence
 from hpcjobs.diagnosis.rank import Offsets, by_log
 from hpcjobs.slurm.values import BadHostList, expand_hosts
 
@@ -15,6 +16,8 @@ _FAILED_NODE = re.compile(r"srun: error: Node failure on (\S+)|Task launch for \
 _FAILED_TASK = re.compile(r"srun: error: ([\w.-]+): tasks? [\d,-]+: (?!Terminated|Killed)")
 # What a program raises about its own data or logic, whatever fault the text may quote.
 _OWN_ERROR = re.compile(r"(?m)^(?:\d+: |\[\w+\]:? ?)*(?:Value|Key|Index|Type|Assertion|Attribute|Name|Lookup)Error: ")
+_OWN_PROCESSES = re.compile(r"-packages/torch/|/multiprocessing/")
+_THE_NETWORK = re.compile(r"(?i)nccl|timed out")
 _RANK = re.compile(r"\[rank(\d+)\]")
 
 
@@ -24,6 +27,15 @@ def cure_of(cause: Cause) -> str | None:
     if _OWN_ERROR.search(text):
         return None
     return rule.cure if not rule.cure_if or any(each.found_in(text, text.lower()) for each in rule.cure_if) else None
+
+
+def is_in_doubt(root: Evidence, ranks: int) -> bool:
+    """Whether something that the log does not show has ended the job."""
+    if root.rule.role in (Role.KILL, Role.ENDING):
+        return False
+    # torch reports a closed connection when the process at its other end has exited, for whatever reason.
+    is_left_alone = root.rule.id == "peer-lost" and any(_OWN_PROCESSES.search(each.file) for each in root.frames[-1:])
+    return root.was_survived(ranks) or (is_left_alone and not _THE_NETWORK.search(root.message))
 
 
 def more_memory(mib: int) -> int:

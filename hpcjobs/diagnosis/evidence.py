@@ -14,6 +14,7 @@ _UNKNOWN_FRAME = "the place that the traceback shows"
 _LONGEST_EVIDENCE = 500
 _LONGEST_VALUE = 300
 _LONGEST_BRIEF = 50
+_STEPS_AFTER_A_SURVIVED_ERROR = 20
 
 
 @dataclass(eq=False)
@@ -36,6 +37,10 @@ class Evidence:
     is_wrapper: bool = False
     earlier: "Evidence | None" = None
     """The exception that was being handled when this one was raised, or that wraps it."""
+
+    def was_survived(self, ranks: int = 1) -> bool:
+        """Training went on after it. Each rank may print a last step or two."""
+        return self.steps_after >= _STEPS_AFTER_A_SURVIVED_ERROR * ranks
 
     @property
     def headline(self) -> str:

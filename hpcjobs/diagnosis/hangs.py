@@ -3,7 +3,6 @@
 import linecache
 import os
 import re
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -39,21 +38,28 @@ class _Group(NamedTuple):
 
 
 def with_hangs_explained(causes: list[Evidence], hung_for: int | None) -> list[Evidence]:
-    return [_explained(item, hung_for) for item in causes]
-
-
-def _explained(item: Evidence, hung_for: int | None) -> Evidence:
-    if hung_for and item.rule.id in ("time-limit", "requeues-used"):
-        return replace(item, rule=all_rules()["hung"], values={"silence": short_time(hung_for)})
-    if item.rule.id != "stalled":
-        return item
-    folder, seconds = Path(item.values["folder"].strip()), item.values["seconds"]
-    if not os.path.isdir(folder) and item.file:  # The run's folder has been copied or moved.
-        folder = Path(item.file).parent / "stacks" / folder.name
+    if hung_for:
+        for item in (item for item in causes if item.rule.id in ("time-limit", "requeues-used")):
+            item.rule, item.values = all_rules()["hung"], {"silence": short_time(hung_for)}
+    stall = next((item for item in causes if item.rule.id == "stalled"), None)
+    if stall is None:
+        return causes
+    folder, seconds = Path(stall.values["folder"].strip()), stall.values["seconds"]
+    if not os.path.isdir(folder) and stall.file:  # The run's folder has been copied or moved.
+        folder = Path(stall.file).parent / "stacks" / folder.name
     groups = _grouped(read_ranks(folder)) if os.path.isdir(folder) else []
     finding, advice, where = _compared(groups) if any(group.calls for group in groups) else _NO_STACKS
     silence = short_time(int(seconds)) if seconds.isdecimal() else f"{seconds} s"
-    return replace(item, values={"silence": silence, "finding": finding, "advice": advice, "where": where})
+    stall.values = {"silence": silence, "finding": finding, "advice": advice, "where": where}
+    are_all_alive = bool(groups) and all(group.calls and group.calls[0].is_own for group in groups)
+    return sorted(causes, key=lambda item: are_all_alive and _was_caught(item, stall))
+
+
+def _was_caught(error: Evidence, stall: Evidence) -> bool:
+    """With every rank still at work in its own code. Lack of memory or a faulty node may still be the cause."""
+    has_gone_on = error.file == stall.file and error.lines_after > stall.lines_after
+    has_ended_a_helper = any(frame.function.startswith("_bootstrap") for frame in error.frames)  # A thread or worker.
+    return has_gone_on and not has_ended_a_helper and error.rule.cure not in ("memory", "node")
 
 
 def _grouped(ranks: list[Process]) -> list[_Group]:

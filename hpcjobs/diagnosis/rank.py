@@ -20,6 +20,7 @@ from hpcjobs.diagnosis.facts import (
     state_of,
     why_waiting,
 )
+from hpcjobs.diagnosis.frames import own_frame
 from hpcjobs.diagnosis.hangs import with_hangs_explained
 from hpcjobs.diagnosis.last_words import last_words, quote_the_line_before
 from hpcjobs.diagnosis.log import LogReader
@@ -29,7 +30,6 @@ from hpcjobs.diagnosis.scan import Chunk, excerpts_of, lines_of, read_chunks, re
 _MOST_CAUSES = 5
 _LINES_OF_A_START = 2
 _LINES_AFTER_A_FATAL_HINT = 5
-_STEPS_AFTER_A_SURVIVED_ERROR = 20
 
 _TORCHRUN = re.compile(r"exitcode\s*: (?P<status>\d+) \(pid")
 _SRUN = re.compile(r"srun: error: \S+ tasks? (?P<rank>\d+)[\d,-]*: Exited with exit code (?P<status>\d+)")
@@ -48,6 +48,11 @@ def by_log(offset: Offsets) -> dict[int, int]:
 def diagnose(logs: Sequence[Path], facts: JobFacts | None = None, offset: Offsets = 0) -> list[Cause]:
     """Root cause first. `offset` is the byte at which the latest output starts: in the first log, or in each."""
     return [item.as_cause() for item in _diagnose(logs, facts or JobFacts("UNKNOWN"), offset, read_chunks)]
+
+
+def root_cause(logs: Sequence[Path], facts: JobFacts, offset: Offsets) -> Evidence:
+    """Of a job that has failed, with its traceback and what followed it."""
+    return _diagnose(logs, facts, offset, read_chunks)[0]
 
 
 def in_brief(logs: Sequence[Path], facts: JobFacts, offset: Offsets) -> str:
@@ -170,22 +175,33 @@ def root_cause_first(evidence: list[Evidence], has_failed: bool) -> list[Evidenc
         errors = [item for item in by_role[Role.ERROR] if item.rule.is_late]
         return _distinct([*kills, *errors, *setup])
     # Training went on after some, so another one ended it.
-    errors = sorted(by_role[Role.ERROR], key=lambda item: item.steps_after >= _STEPS_AFTER_A_SURVIVED_ERROR)
+    errors = sorted(by_role[Role.ERROR], key=lambda item: item.was_survived() or _was_handled(item, evidence))
     if endings:
         errors = [item for item in errors if not item.rule.exit_codes or item.lines_after > 0]
         errors = errors or by_role[Role.STALL]
     elif not errors:
         last_words = [hint for hint in hints if not hint.is_warning and _is_last_word(hint, has_failed)]
         errors = by_role[Role.VAGUE] or by_role[Role.STALL] or last_words or by_role[Role.CONSEQUENCE]
+    elif errors[0].was_survived():
+        errors = [*(item for item in by_role[Role.STALL] if not item.was_survived()), *errors]
     causes = [*errors, *endings]
     if any(item.rule.id == "stalled" for item in endings):
-        causes.sort(key=lambda item: item in errors and item.steps_after >= _STEPS_AFTER_A_SURVIVED_ERROR)
+        causes.sort(key=lambda item: item in errors and item.was_survived())
     # A program that got well under way was not stopped by its setup.
     got_going = bool(causes) and (causes[0].rule.is_late or not errors)
     causes = [*causes, *setup] if got_going else [*setup, *causes]
     if not causes:
         return _distinct(hint for hint in hints if not (has_failed and hint.is_warning) and hint.lines_after == 0)
     return _distinct([*(each for each in evidence if causes[0].rule.id in each.rule.explains), *causes])
+
+
+def _was_handled(fault: Evidence, evidence: list[Evidence]) -> bool:
+    """A passing fault or a failed allocation, after which the same rank raised something else."""
+    return fault.rule.cure in ("restart", "memory") and any(
+        (item.file, item.source, item.rule.role, item.rule.cure) == (fault.file, fault.source, Role.ERROR, None)
+        and own_frame(item.frames)
+        for item in evidence[evidence.index(fault) :]
+    )
 
 
 def _is_last_word(hint: Evidence, has_failed: bool) -> bool:

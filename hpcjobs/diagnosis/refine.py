@@ -22,6 +22,12 @@ _PATHS = re.compile(
     re.VERBOSE,
 )
 _NAMES_A_NAME = re.compile(r"(?:Key|Name|Attribute|UnboundLocal)Error")
+# The fault itself, as a library words it. A program may pass one on, or raise one to test `retry`.
+_PASSING_FAULT = re.compile(
+    r"""^[\w.]*(?:OS|IO|Connect|Timeout|HTTP|URL)\w*:\  | (?i:nccl|gloo|collective)
+      | ^[\w.]+:\ (?:\w+Error:\ )?(?:\[Errno|Connection|Stale|HTTP|\d{3}\ )""",
+    re.VERBOSE,
+)
 _MOST_STEPS = 3
 
 
@@ -52,6 +58,13 @@ def refine(item: Evidence, reader: LogReader, circumstances: Collection[str] = (
             break
         _, item.rule, values = max(fits, key=lambda fit: fit[0])
         item.values = {**item.values, **values}
+    if _only_quotes_a_passing_fault(item):
+        item.rule, item.values = all_rules()["exception"], {}
+
+
+def _only_quotes_a_passing_fault(item: Evidence) -> bool:
+    is_own = bool(item.frames) and item.frames[-1].is_own and item.frames[-1].code.startswith("raise ")
+    return is_own and item.rule.cure == "restart" and not _PASSING_FAULT.search(item.headline)
 
 
 @cache

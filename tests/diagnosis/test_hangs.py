@@ -127,6 +127,22 @@ def test_an_error_is_the_root_cause_unless_training_went_on(stalled, steps, firs
     assert (causes[0].id, len(causes)) == (first, 2)
 
 
+@pytest.mark.parametrize(
+    ("function", "then", "stack", "first"),
+    [
+        ("main", "going on\n", "/p/a.py:9:f", "stalled"),
+        ("main", "", "/p/a.py:9:f", "exception"),
+        ("main", "going on\n", "/usr/lib/python3.8/threading.py:1388:_shutdown", "exception"),
+        ("_bootstrap_inner", "going on\n", "/p/a.py:9:f", "exception"),
+    ],
+    ids=["caught", "hangs in its handler", "hangs at its exit", "ended a thread"],
+)
+def test_a_traceback_is_not_the_root_cause_if_the_program_went_on(stalled, function, then, stack, first):
+    log = f'Traceback (most recent call last):\n  File "/p/a.py", line 4, in {function}\n    f()\nKeyError: 3\n'
+    causes = stalled(ranks(WAITING, stack), log + then)
+    assert (causes[0].id, len(causes)) == (first, 2)
+
+
 def test_more_time_is_not_advised_for_a_hang(why):
     (cause,) = why(TIME_LIMIT, JobFacts("TIMEOUT", hung_for=5400))
     assert (cause.id, "1h30m" in cause.cause, "`time`" in cause.fix) == ("hung", True, False)

@@ -47,6 +47,11 @@ CASES = {
         raised("KeyError: 'x'", "[rank1]: ") + raised(GPU_FULL, "[rank2]: "),
         "exception gpu-out-of-memory",
     ),
+    "a timeout long after an error": (raised("KeyError: 'x'") + TRAINING + WATCHDOG, "collective-timeout exception"),
+    "a fault that was caught": (
+        raised("OSError: Stale file handle") + raised("KeyError: 'x'"),
+        "exception file-system-fault",
+    ),
     "many ranks count once": ("".join(raised(GPU_FULL, f"{task}: ") for task in range(16)), "gpu-out-of-memory"),
     "time limit": (raised(PEER_LOST) + TIME_LIMIT + raised(SIGTERM) + raised("ValueError: closed file"), "time-limit"),
     "crash, then a hang": (raised(GPU_FULL) + TIME_LIMIT, "gpu-out-of-memory time-limit"),

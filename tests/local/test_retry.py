@@ -1,5 +1,6 @@
 """What a job with `retry` decides, before a stand-in for Slurm. tests/cluster/test_retry.py has the real one."""
 
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,12 @@ STALE = "OSError: [Errno 116] Stale file handle"
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 CANCEL = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-10T15:27:25 ***"
 NO_SUCH_NODES = "allocation failure: Requested node configuration is not available"
+CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4000"
+TORCH = "/env/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
+
+
+def raised(exception, code="raise error", file="train.py"):
+    return f'Traceback (most recent call last):\n  File "{file}", line 9, in main\n    {code}\n{exception}'
 
 
 class Slurm:
@@ -105,6 +112,14 @@ def slurm(project, monkeypatch):
         ("ConnectionResetError: [Errno 104] Connection reset by peer", []),
         ("TimeoutError: [Errno 110] Connection timed out", []),
         ("hpcjobs: error: the job stalled: no output and no file for 1200 s; stacks: /a/stacks/7.0", []),
+        (raised("RuntimeError: Connection reset by peer"), []),
+        (raised("RuntimeError: NCCL error: remote process exited or there was a network error", "wait()", TORCH), []),
+        (raised("RuntimeError: cannot read a shard: Stale file handle", "read()"), []),
+        (f"{raised(STALE)}\n{raised('KeyError: 3')}", None),
+        (STALE + "\nstep 7" * 20, None),
+        (raised(CLOSED, "wait()", TORCH), None),
+        (raised("RuntimeError: row 3 holds the text Connection reset by peer"), None),
+        (raised("BadReply: expected 200, got 503 Service Unavailable"), None),
         ("ZeroDivisionError: division by zero", None),
         ("ValueError: bad row: 'Connection timed out'", None),
         ("[rank1]: AssertionError: expected 'Stale file handle'", None),
@@ -312,6 +327,15 @@ def test_what_the_job_sources_passes_shellcheck(slurm):
 def test_check_names_what_keeps_a_retry_from_working(project, recipe, rules):
     found = project.findings(f"time: 1h\nmemory: 4G\nrun: 'true'\n{recipe}\n")
     assert [each["rule"] for each in found if each["rule"] != "no-profile"] == rules
+
+
+def test_a_restarted_job_does_not_take_the_port_of_the_next_job(project):
+    script = project.render("retry: 1\nprocesses: 2\nlauncher: node\nrun: 'true'\n")
+    (search,) = (line for line in script.splitlines() if "/proc/net/tcp" in line)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        taken = server.getsockname()[1]
+        found = project.run("bash", "-c", f"MASTER_PORT={taken}; {search}; echo $MASTER_PORT")
+    assert int(found.out) - taken >= 499
 
 
 def test_retries_count_in_the_gpu_hours(project):

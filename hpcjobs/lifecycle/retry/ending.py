@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from hpcjobs.core.units import slurm_memory
-from hpcjobs.diagnosis import JobFacts, diagnose
-from hpcjobs.diagnosis.cures import blamed_nodes, cure_of
+from hpcjobs.diagnosis import JobFacts
+from hpcjobs.diagnosis.cures import blamed_nodes, cure_of, is_in_doubt
+from hpcjobs.diagnosis.rank import root_cause
 from hpcjobs.lifecycle.retry.dependants import keep_waiting
 from hpcjobs.lifecycle.retry.job import NotRetried, OwnJob, in_one_line
 from hpcjobs.lifecycle.retry.member import Member
@@ -83,11 +84,13 @@ def _has_failed_by_itself(state: str, member: Member) -> bool:
 def _judge(job: OwnJob, member: Member, status: int, logs: list[Path]) -> None:
     """Only what this start has logged counts."""
     start = member.start
-    cause = diagnose(logs, JobFacts("FAILED", "", status, logs[0]), start.log_sizes)[0]
-    start.cause, start.outcome, cure = cause.cause, "", cure_of(cause)
+    root = root_cause(logs, JobFacts("FAILED", "", status, logs[0]), start.log_sizes)
+    cause = root.as_cause()
+    is_known = cause.id != "unknown" and not is_in_doubt(root, member.task.job.ranks or 1)
+    start.cause, start.outcome, cure = cause.cause, "", cure_of(cause) if is_known else None
     try:
         if cure is None:  # This is not settled: under cgroups, Slurm may yet report that the memory ran out.
-            start.outcome = "the cause is not known" if cause.id == "unknown" else "`retry` has no cure for this cause"
+            start.outcome = "`retry` has no cure for this cause" if is_known else "the cause is not known"
         elif refusal := all_used(member.starts):
             raise NotRetried(refusal)
         elif cure == "memory":
