@@ -11,7 +11,8 @@ from hpcjobs.core.units import UNLIMITED
 from hpcjobs.detect.occupancy import Node, read_nodes, reserved_nodes
 from hpcjobs.detect.sources import current_user
 from hpcjobs.detect.waiting import Queue, queues_by_partition
-from hpcjobs.lifecycle.placements import Option, request_of
+from hpcjobs.lifecycle.drawbacks import request_of
+from hpcjobs.lifecycle.placements import Option
 from hpcjobs.planning.job import Job
 from hpcjobs.slurm.client import SlurmError, Start, call, estimated_start, is_unanswered
 from hpcjobs.slurm.values import BadHostList, expand_hosts

@@ -1,12 +1,12 @@
 """For a job that waits or will wait: another placement that would start now."""
 
-import shlex
 from itertools import chain, takewhile
 from typing import NamedTuple
 
 from hpcjobs.core.findings import Changes, Finding, Place, note
+from hpcjobs.lifecycle.drawbacks import cards_of
 from hpcjobs.lifecycle.estimates import WAITS_ANYWHERE, Estimator
-from hpcjobs.lifecycle.placements import Option, Placements, as_typed, cards_of, with_partition
+from hpcjobs.lifecycle.placements import Option, Placements, with_partition
 from hpcjobs.planning.inputs import Inputs
 from hpcjobs.render.script import render_script
 from hpcjobs.spec.steps import Step
@@ -21,14 +21,14 @@ class Sooner(NamedTuple):
     where: str  # Such as "partition gpu (A100)".
     options: str  # The `--set` that asks for it.
     changes: Changes
-    is_named: bool  # The recipe names a partition, which --soonest would keep.
+    condition: str  # On which --soonest would find it too, such as "without `partition`".
     place: Place
 
     def as_note(self, run: str) -> Finding:
         message = f"the job is expected to wait, and would start now in {self.where}"
         how = f"`--soonest` or `{self.options}`"
-        if self.is_named:
-            how = f"`{self.options}`; without `partition`, `--soonest` chooses"
+        if self.condition:
+            how = f"`{self.options}`; {self.condition}, `--soonest` chooses"
         fix = f"run `hpcjobs cancel {run}`, and submit it again with {how}"
         return note(RULE, self.place, message, fix, self.changes)
 
@@ -62,8 +62,10 @@ def _is_reachable(option: Option, placements: Placements) -> bool:
 
 def _described(option: Option, placements: Placements) -> Sooner:
     cards = " or ".join(dict.fromkeys(gpu.title for gpu in option.cards if gpu.is_known))
-    changes = placements.changes(option.fields)
-    words = " ".join(f"--set {shlex.quote(f'{key}={as_typed(value)}')}" for key, value in changes.items())
     where = f"partition {option.partition}" + (f" ({cards})" if cards else "")
-    is_named = bool(placements.named) and option.partition not in placements.named
-    return Sooner(where, words, changes, is_named, placements.usual.recipe.origins.place("partition", "gpus"))
+    conditions = [f"with `{key}: {value}`" for key, value in option.access.items()]
+    if placements.named and option.partition not in placements.named:
+        conditions.append("without `partition`")
+    options, changes = placements.as_options(option.fields), placements.changes(option.fields)
+    place = placements.usual.recipe.origins.place("partition", "gpus")
+    return Sooner(where, options, changes, " and ".join(conditions), place)

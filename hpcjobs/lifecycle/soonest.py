@@ -3,11 +3,15 @@
 from typing import NamedTuple
 
 from hpcjobs.checks.suggest import Fields
+from hpcjobs.checks.whereabouts import sees_files_of
 from hpcjobs.core.findings import Changes, Finding, Place, Refusal, note, warning
+from hpcjobs.hardware.builds import Build
 from hpcjobs.lifecycle.estimates import Estimate, Estimator
 from hpcjobs.lifecycle.placements import Option, Placements, with_partition
 from hpcjobs.planning.inputs import Inputs
+from hpcjobs.planning.plan import make_plan
 from hpcjobs.spec.load import load_profile
+from hpcjobs.spec.recipe import Recipe
 
 MOST_QUERIES = 12
 
@@ -24,7 +28,7 @@ class Ranked(NamedTuple):
     gpus: list[str]  # The cards that it may get.
     wait: int | None  # Seconds; 0 is now. None where it is turned down, or Slurm gives no estimate.
     chosen: bool
-    reason: str | None  # Why there is no `wait`.
+    reason: str | None  # Why there is no `wait`, or what it needs that --soonest does not choose.
     changes: Changes  # To the recipe, to ask for it.
 
 
@@ -49,10 +53,11 @@ def with_detected_profile(inputs: Inputs) -> tuple[Inputs, Finding]:
 
 def place_soonest(inputs: Inputs, check: bool) -> Outcome:
     """Each step is placed by itself. Those that wait for no other are asked about first."""
+    found = _builds_inside(inputs) if check and sees_files_of(inputs.cluster) else {}
     estimator, outcome = Estimator(MOST_QUERIES, _SECONDS), Outcome(inputs, [], [])
     steps = sorted(inputs.loaded.steps, key=lambda step: bool(step.after))
     for index, step in enumerate(steps):
-        placements = Placements(inputs, step)
+        placements = Placements(inputs.with_builds(found.get(step.name, ())), step)
         if not placements.can_move:
             outcome.findings.append(_not_moved(placements))
             continue
@@ -68,6 +73,17 @@ def place_soonest(inputs: Inputs, check: bool) -> Outcome:
     return outcome
 
 
+def _builds_inside(inputs: Inputs) -> dict[str, list[tuple[Recipe, Build]]]:
+    """By step. A build for CPUs is left out, since it makes no card better than another."""
+    from hpcjobs.checks.preflight.run import builds_inside
+
+    builds = iter(builds_inside(make_plan(inputs)))
+    return {
+        step.name: [(each, build) for each in step.variants if (build := next(builds)) and build.variant != "cpu"]
+        for step in inputs.loaded.steps
+    }
+
+
 def _not_moved(placements: Placements) -> Finding:
     job = placements.usual
     what = f"step {job.step}" if job.step else "the job"
@@ -81,15 +97,16 @@ def _place_step(placements: Placements, estimator: Estimator, most: int) -> tupl
     passing = estimator.likely_first(sorted((each for each in options if each.job), key=placements.preference), most)
     ranked = [(each, estimator.estimate(each.script, each.job, index < most)) for index, each in enumerate(passing)]
     ranked.sort(key=lambda each: (each[1].rank, placements.preference(each[0])))
-    fields, chosen = _chosen(placements, ranked, estimator)
-    step, turned_down = (
-        placements.step.name or None,
-        [(each, Estimate(None, each.reason)) for each in options if each.reason],
-    )
-    return fields, [
-        Ranked(step, each.partition, _names(each), wait, each in chosen, reason, placements.changes(each.fields))
-        for each, (wait, reason, _) in ranked + turned_down
-    ]
+    fields, chosen = _chosen(placements, [each for each in ranked if not each[0].access], estimator)
+    ranked += [(each, Estimate(None, each.reason)) for each in options if each.reason]
+
+    def row(option: Option, estimate: Estimate) -> Ranked:
+        needs = f"add `{placements.as_options(option.access)}` to allow it" if option.access else None
+        step, changes = placements.step.name or None, placements.changes(option.fields)
+        reason = estimate.reason or needs
+        return Ranked(step, option.partition, _names(option), estimate.wait, option in chosen, reason, changes)
+
+    return fields, [row(*each) for each in ranked]
 
 
 def _names(option: Option) -> list[str]:

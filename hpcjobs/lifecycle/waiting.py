@@ -36,6 +36,6 @@ def _causes(status: RunStatus, job: JobStatus) -> list[Cause]:
     cost = ", which ends its running jobs too" * any(each.state == "RUNNING" for each in status.jobs)
     fix = (
         f"Run `hpcjobs cancel {run.id}`{cost}, then `hpcjobs resume {run.id} {sooner.options}`. "
-        f"Next time, {'leave out `partition` and ' * sooner.is_named}submit with `--soonest`."
+        f"Next time, {f'{sooner.condition}, ' * bool(sooner.condition)}submit with `--soonest`."
     )
     return [Cause(RULE, f"The job would start now in {sooner.where}.", "the estimate of `sbatch --test-only`", fix)]

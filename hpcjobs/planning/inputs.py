@@ -1,7 +1,7 @@
 """Gathering all that planning, checking and rendering need, so that they can be pure."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,9 @@ class Inputs(NamedTuple):
 
     def build_of(self, recipe: Recipe) -> Build | None:
         return self.builds.get(_software(recipe))
+
+    def with_builds(self, builds: Iterable[tuple[Recipe, Build]]) -> "Inputs":
+        return self._replace(builds=self.builds | {_software(recipe): build for recipe, build in builds})
 
     def template_of(self, recipe: Recipe) -> UserTemplate | None:
         return self.templates.get(_template_path(recipe))

@@ -1,6 +1,7 @@
 """`--soonest`, and the note of a plain `submit`, with estimates that the test chooses."""
 
 import subprocess
+import sys
 import time
 
 import pytest
@@ -49,8 +50,12 @@ def where(recipe, **how):
     return header.get("partition"), header.get("gres")
 
 
+def ranking(recipe):
+    return api.rank_placements(recipe).placements
+
+
 def reasons(recipe):
-    return {each.partition: each.reason for each in api.rank_placements(recipe).placements if each.reason}
+    return {each.partition: each.reason for each in ranking(recipe) if each.reason}
 
 
 def sites(*partitions, **keys):
@@ -66,6 +71,8 @@ def with_gpus(gpus="a100:4", **keys):
     [
         ("", {}, ("legacy", "gpu:1")),
         ("", {"legacy": 30}, ("legacy", "gpu:1")),
+        ("setup: source env/bin/activate", {}, ("gpu", "gpu:1")),
+        ("setup: source env/bin/activate", {"gpu": HOUR, "debug": HOUR}, ("legacy", "gpu:1")),
         ("", {"legacy": HOUR}, ("gpu", "gpu:1")),
         ("", {"legacy": REFUSED}, ("gpu", "gpu:1")),
         ("", {"legacy": HOUR, "gpu": HOUR}, ("debug", "gpu:1")),
@@ -160,8 +167,10 @@ def test_the_ranking_gives_a_reason_for_each_that_is_turned_down(slurm, load):
         (with_gpus(whole_nodes=True), "", "whole nodes"),
         (with_gpus(4), NO_K80, "no known model"),
         ({}, NO_K80, "no known model"),
-        (with_gpus("p100:2"), "container: a.sif", "not all can use a P100"),
-        (with_gpus("mi250x:8"), "modules: [pytorch]", "not all can use a MI250X"),
+        (with_gpus("p100:2"), "container: a.sif", "not all can use the P100"),
+        (with_gpus("k80:2"), "setup: source env/bin/activate", "not all can use the K80"),
+        (with_gpus("k80:2"), "run: python train.py", "not all can use the K80"),
+        (with_gpus("mi250x:8"), "modules: [pytorch]", "not all can use the MI250X"),
         (with_gpus(default_time="1h"), "time: null", "only 1h"),
         (with_gpus(state="down"), "", "down"),
         (with_gpus(max_memory_per_cpu="1G"), "cpus: 2\nmemory: 8G", "will raise the CPUs"),
@@ -371,3 +380,50 @@ def test_the_hint_finds_room_among_many_partitions(slurm, load):
 def test_soonest_keeps_a_named_partition_and_says_what_that_costs(slurm, load):
     slurm.waits = {"legacy": HOUR}
     assert hint(load("partition: legacy"), soonest=True).changes == {"partition": "gpu"}
+
+
+@pytest.mark.parametrize(
+    ("partition", "key", "value"),
+    [({"allow_accounts": ["physics"]}, "account", "physics"), ({"allow_qos": ["gpu"]}, "qos", "gpu")],
+)
+def test_another_account_or_qos_is_offered_and_never_chosen(slurm, load, partition, key, value):
+    slurm.waits = {"main": HOUR}
+    accounts = {name: {"qos": ["normal", "gpu"]} for name in ("biology", "physics")}
+    profile = sites(("main", with_gpus()), ("other", with_gpus(**partition)), accounts=accounts)
+    recipe = load("account: null", f"default_account: biology\n{profile}")
+    assert [(each.partition, each.wait == 0, each.chosen, each.reason) for each in ranking(recipe)] == [
+        ("other", True, False, f"add `--set {key}={value}` to allow it"),
+        ("main", False, True, None),
+    ]
+    assert key not in headers(recipe)["job.sh"]
+    assert f"`--set {key}={value} --set partition=other`; with `{key}: {value}`, `--soonest`" in hint(recipe).fix
+    assert where(load("account: null", **{key: value}))[0] == "other,main"
+    assert hint(load("account: biology\nqos: normal")) is None
+
+
+@pytest.mark.parametrize(
+    ("more", "program", "cuda", "expected"),
+    [
+        ("", "import torch", "'12.1'", ("legacy", "gpu:p100:1")),
+        ("", "import torch", "'13.0'", ("gpu", "gpu:1")),
+        ("modules: [site]", "", "'13.0'", ("gpu", "gpu:1")),
+        ("steps: {a: {gpus: null}, b: {after: a}}", "import torch", "'13.0'", ("gpu", "gpu:1")),
+        ("", "import json", "'13.0'", ("legacy", "gpu:1")),
+        ("launcher: torchrun", "import torch", "None", ("legacy", "gpu:1")),
+    ],
+)
+def test_a_torch_that_only_the_jobs_python_finds_decides_too(
+    slurm, load, project, monkeypatch, more, program, cuda, expected
+):
+    monkeypatch.setattr("hpcjobs.checks.whereabouts.is_login_node", lambda: True)
+    monkeypatch.setattr("hpcjobs.checks.preflight.run.SUBMIT_SECONDS", 120)
+    monkeypatch.setenv("BASH_FUNC_module%%", f"() {{ export PYTHONPATH={project.folder}/site LOADEDMODULES=site; }}")
+    monkeypatch.setenv("PYTHONPATH", "" if "modules" in more else f"{project.folder}/site")
+    version = "2.9.0" if "13" in cuda else "2.4.1"
+    project.write("site/torch/version.py", f"__version__ = '{version}'\ncuda = {cuda}")
+    project.write("site/torch/__init__.py", "")
+    project.write("train.py", program)
+    slurm.waits = {"gpu": HOUR, "debug": 2 * HOUR}
+    recipe = api.rank_placements(load(f"run: {sys.executable} train.py\n{more}")).recipe
+    header = [*headers(recipe, check=False).values()][-1]
+    assert (header["partition"], header["gres"]) == expected

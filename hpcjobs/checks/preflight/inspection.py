@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from hpcjobs.checks import gpu
 from hpcjobs.checks.preflight import commands, python
@@ -18,6 +19,7 @@ from hpcjobs.checks.preflight.words import Variables, is_set_on_nodes, is_unknow
 from hpcjobs.checks.suggest import Wording
 from hpcjobs.core.findings import Finding, error, nearest
 from hpcjobs.core.variables import variables
+from hpcjobs.hardware.builds import Build
 from hpcjobs.planning.command import PYTHON
 from hpcjobs.planning.installed_torch import build_from, names_environment
 from hpcjobs.planning.job import Job
@@ -39,16 +41,25 @@ _TAKE_ANY_PATH = FILE_TOOLS | ARCHIVERS | BUILTINS | {"echo", "printf", "tee"}
 _WORKLOAD_MODULES = {"cifar": "torch", "netbench": "torch", "hdf5": "h5py"}
 
 
+class Occasion(NamedTuple):
+    seconds: float
+    is_local: bool = False  # The job will run on this machine.
+    is_synced: bool = False
+    reads_any_torch: bool = False  # Also where the recipe names no environment, or an earlier step may change it.
+
+
 class Inspection:
-    def __init__(self, job: Job, entry: Entry, session: Session, is_local: bool, is_synced: bool, deadline: float):
+    def __init__(self, job: Job, entry: Entry, session: Session, occasion: Occasion, deadline: float):
         self.job, self.entry, self.session, self.deadline = job, entry, session, deadline
+        is_local, is_synced, self.reads_any_torch = occasion.is_local, occasion.is_synced, occasion.reads_any_torch
+        self.names_software = bool(job.container or job.recipe.modules or names_environment(job.recipe))
         self.is_entered = session.stage == "entered" and not entry.obstacle
         self.where = commands.Whereabouts(is_local, not job.container or (self.is_entered and not entry.left_out_binds))
         self.locked = locked_project(job.recipe)
         self.awaits_sync = bool(self.locked and self.locked.sync and not is_synced)
         self.waits = job.has_earlier_steps or "dependency" in job.directives
         self.exports_all = str(job.directives.get("export", "ALL")).upper().startswith("ALL")
-        self.has_read_torch = False
+        self.build: Build | None = None  # Where it was read here.
         self.values = self._values()
 
     def _values(self) -> dict[str, str]:
@@ -189,7 +200,7 @@ class Inspection:
         if call.program.script and not commands.is_there(self.session, call, call.program.script):
             calls = [each._replace(program=each.program._replace(script="")) for each in calls]
         interpreter = commands.python_of(self.session, call) if call.software < Doubt.MUCH else ()
-        reads_torch = call.key == "run" and not call.software and self._wants_torch()
+        reads_torch = call.key == "run" and self._wants_torch(call)
         needs = self._needs(call)
         answer = python.ask_python(self.session, interpreter, calls, needs, reads_torch) if interpreter else None
         if isinstance(answer, str):
@@ -199,7 +210,7 @@ class Inspection:
         if answer:
             yield from python.findings_in(answer, job, calls)
             yield from [skipped(job, "the program has more code than is read")] if answer["is_cut_short"] else ()
-            yield from self._torch(answer["torch"])
+            yield from self._torch(answer)
 
     def _unanswered(self, call: Call, interpreter: str, said: str) -> Finding:
         if "error while loading shared libraries" not in said:
@@ -219,24 +230,25 @@ class Inspection:
         ]
         return list(dict.fromkeys(filter(None, needs))) if call.key == "run" else []
 
-    def _wants_torch(self) -> bool:
-        job = self.job
-        is_named = job.container or job.recipe.modules or names_environment(job.recipe)
-        return bool(is_named) and job.build is None and job.request.gpus.count > 0 and not self.has_read_torch
+    def _wants_torch(self, call: Call) -> bool:
+        is_certain = self.names_software and not call.software
+        is_needed = self.job.request.gpus.count > 0 and not (self.job.build or self.build)
+        return is_needed and (is_certain or self.reads_any_torch)
 
     def _default_python(self, call: Call) -> Iterator[Finding]:
         """Where the command names no Python, this one runs the launcher, and most likely has the job's torch."""
         launcher = None if self.job.command.python else _LAUNCHER_MODULES.get(self.job.launch.launcher)
-        reads_torch = not call.software and self.job.container is not None and self._wants_torch()
+        reads_torch = self.job.container is not None and self._wants_torch(call)
         if (launcher or reads_torch) and call.software < Doubt.MUCH:
             calls = [call._replace(program=Program())]
             answer = python.ask_python(self.session, [PYTHON], calls, [launcher] if launcher else [], reads_torch)
             if isinstance(answer, dict):
                 yield from python.findings_in(answer, self.job, calls)
-                yield from self._torch(answer["torch"])
+                yield from self._torch(answer)
 
-    def _torch(self, files: python.Answer | None) -> Iterator[Finding]:
-        if files and (build := build_from(**files)):
-            self.has_read_torch = True
+    def _torch(self, answer: python.Answer) -> Iterator[Finding]:
+        is_used = answer["torch"] and (self.names_software or answer["imports_torch"])
+        if is_used and (build := build_from(**answer["torch"])):
+            self.build = build
             for rule in (gpu.torch_without_kernels, gpu.driver_too_old):
                 yield from rule(self.job._replace(build=build), Wording())

@@ -5,29 +5,26 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from hpcjobs.checks.preflight.course import CHOOSES_SOFTWARE
 from hpcjobs.checks.preflight.entering import entry_of, is_elsewhere, skipped, start_of
-from hpcjobs.checks.preflight.inspection import STAND_IN, Inspection, Point
+from hpcjobs.checks.preflight.inspection import STAND_IN, Inspection, Occasion, Point
 from hpcjobs.checks.preflight.session import GaveUp, Session, session_of
 from hpcjobs.checks.preflight.syntax import hook_faults
 from hpcjobs.checks.registry import for_step, not_ignored
 from hpcjobs.core.findings import Finding, in_reading_order
 from hpcjobs.core.variables import variables
+from hpcjobs.hardware.builds import Build
 from hpcjobs.planning.job import Job
 from hpcjobs.planning.plan import Plan
+from hpcjobs.planning.projects import locked_project
+
+__all__ = ["LIVE_SECONDS", "SUBMIT_SECONDS", "Occasion", "builds_inside", "with_preflight"]
 
 SUBMIT_SECONDS = 10
 LIVE_SECONDS = 120
 
 _MOST_POINTS = 300
-
-
-class Occasion(NamedTuple):
-    seconds: float
-    is_local: bool = False  # The job will run on this machine.
-    is_synced: bool = False
 
 
 def with_preflight(plan: Plan, known: Sequence[Finding], occasion: Occasion) -> list[Finding]:
@@ -45,10 +42,20 @@ def with_preflight(plan: Plan, known: Sequence[Finding], occasion: Occasion) -> 
     )
     new = [each for each in found if (each.rule, each.place) not in told]
     new = [each for each in new if not (is_explained and each.rule == "preflight-skipped")]
-    kept = [each for each in known if not (each.rule == "unknown-torch-build" and preflight.has_read_torch)]
+    kept = [each for each in known if not (each.rule == "unknown-torch-build" and preflight.builds)]
     unreadable = {each.place for each in new if each.rule == "syntax-error"}
     kept = [each for each in kept if not (each.rule == "unclosed-quote" and each.place in unreadable)]
     return in_reading_order([*kept, *new])
+
+
+def builds_inside(plan: Plan) -> list[Build | None]:
+    """For each job whose torch only its own Python can tell, as with modules, a container or an active environment."""
+    preflight = _Preflight(Occasion(SUBMIT_SECONDS, reads_any_torch=True))
+    with preflight.stack:
+        for job, points in _jobs_with_points(plan):
+            if job.build is None and job.request.gpus.count and not locked_project(job.recipe):  # A sync may change it.
+                list(preflight.findings(job, points[:1]))  # They come again when the job is checked.
+    return [preflight.builds.get(id(job)) for job in plan.jobs]
 
 
 class _Preflight:
@@ -57,7 +64,8 @@ class _Preflight:
         self.stack = contextlib.ExitStack()
         self.sessions: dict[object, Session] = {}
         self.verdicts: dict[str, str] = {}
-        self.has_read_torch = self.has_given_up = False
+        self.builds: dict[int, Build] = {}  # By the job's id.
+        self.has_given_up = False
 
     def findings(self, job: Job, points: list[Point]) -> Iterator[Finding]:
         if self.has_given_up:
@@ -89,10 +97,10 @@ class _Preflight:
             bash = ["bash", *["-l"] * job.recipe.login_shell, "-c", entry.script]
             start = start_of(job, entry, os.environ, used)
             self.sessions[key] = self.stack.enter_context(session_of(bash, folder, start, self.deadline))
-        is_local, is_synced = self.occasion.is_local, self.occasion.is_synced
-        inspection = Inspection(job, entry, self.sessions[key], is_local, is_synced, self.deadline)
+        inspection = Inspection(job, entry, self.sessions[key], self.occasion, self.deadline)
         yield from inspection.findings(_telling(points))
-        self.has_read_torch |= inspection.has_read_torch
+        if inspection.build:
+            self.builds[id(job)] = inspection.build
 
 
 def _jobs_with_points(plan: Plan) -> list[tuple[Job, list[Point]]]:

@@ -14,6 +14,10 @@ from hpcjobs.checks.preflight.inside.modules import Found, Modules, read
 from hpcjobs.checks.preflight.inside.scopes import Scope
 from hpcjobs.checks.preflight.inside.walk import Walk
 
+_RUNS_ON_TORCH = re.compile(
+    r"torch|^(lightning|(sentence_)?transformers|accelerate|deepspeed|diffusers|timm|trl|vllm)$"
+)
+
 
 def answer(request: "dict[str, Any]", path: "list[str]") -> "dict[str, Any]":
     warnings.simplefilter("ignore")
@@ -39,6 +43,7 @@ def answer(request: "dict[str, Any]", path: "list[str]") -> "dict[str, Any]":
         "faults": walk.faults,
         "is_cut_short": walk.bytes_left < 0,
         "torch": _torch(torch.folders[0], version) if torch and torch.folders and request["reads_torch"] else None,
+        "imports_torch": any(map(_RUNS_ON_TORCH.search, modules.sought)),
     }
 
 

@@ -85,6 +85,7 @@ def _owner(finder: Any) -> str:
 class Modules:
     def __init__(self, path: "list[str]") -> None:
         self.path = path
+        self.sought: set[str] = set()
         others = [each for each in sys.meta_path if not _owner(each).startswith("_frozen_importlib")]
         self.finders: list[Any] = [each for each in others if _owner(each).startswith(_PASSIVE_FINDERS)]
         self.unasked = [_owner(each) for each in others if each not in self.finders]
@@ -92,6 +93,7 @@ class Modules:
     def chain(self, name: str) -> "list[Found]":
         """Each package on the way to `name`, and then that module, as far as they are found."""
         found: list[Found] = []
+        self.sought.add(name.partition(".")[0])
         for part in name.split("."):
             module = self.child(found[-1] if found else None, part)
             if module is None:
