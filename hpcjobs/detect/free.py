@@ -9,9 +9,9 @@ from typing import NamedTuple
 from hpcjobs.core.findings import Finding, Place, note, refusal, warning
 from hpcjobs.detect.accounts import Accounting
 from hpcjobs.detect.facts import Facts, Record, User
-from hpcjobs.detect.nodes import Pool
 from hpcjobs.detect.occupancy import Node, read_nodes, reserved_nodes
 from hpcjobs.detect.partitions import gives_whole_nodes, open_partitions, purposes_of, state_of
+from hpcjobs.detect.pools import Pool
 from hpcjobs.detect.slurm_output import read_scontrol
 from hpcjobs.detect.sources import ask_access, current_user
 from hpcjobs.detect.waiting import Demand, count_rivals, demands_by_partition

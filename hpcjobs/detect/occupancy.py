@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hpcjobs.core.findings import Place
 from hpcjobs.detect.facts import Record, User
-from hpcjobs.detect.nodes import Pool, gpu_counts, pools_of, typed_pools
+from hpcjobs.detect.pools import Pool, gpu_counts, pools_of, typed_pools
 from hpcjobs.hardware.catalogue import is_recognised
 from hpcjobs.slurm.values import parse_gres
 

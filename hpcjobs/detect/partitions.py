@@ -7,7 +7,7 @@ from hpcjobs.core.findings import note, refusal
 from hpcjobs.core.units import short_time, slurm_memory
 from hpcjobs.detect.accounts import Accounting
 from hpcjobs.detect.facts import Facts, Record, some_of
-from hpcjobs.detect.nodes import Members
+from hpcjobs.detect.members import Members
 
 _STATES = ("up", "down", "drain", "inactive")
 

@@ -11,8 +11,10 @@ from hpcjobs.core.findings import Finding, Refusal, note, refusal
 from hpcjobs.core.units import slurm_memory
 from hpcjobs.detect.accounts import Accounting
 from hpcjobs.detect.facts import Facts, Record, some_of
-from hpcjobs.detect.nodes import Hardware, Members, Pool, members_by_partition
+from hpcjobs.detect.members import Members, members_by_partition
+from hpcjobs.detect.nodes import Hardware
 from hpcjobs.detect.partitions import default_partition, gpu_total, only_when_named, open_partitions, partition_keys
+from hpcjobs.detect.pools import Pool
 from hpcjobs.detect.sources import ask_slurm, read_saved
 from hpcjobs.spec.cluster import read_cluster
 from hpcjobs.spec.readers import Reading
