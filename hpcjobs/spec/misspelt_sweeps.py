@@ -10,6 +10,9 @@ from hpcjobs.spec.tree import Items, Mapping, Node, Scalar, plain
 
 _ONE_VALUE_KEYS = "account conda constraint cpus gpus launcher memory nodes precision processes time venv env".split()
 _LISTS_VALUES = ("values", "choices", "choice", "grid_search")
+_BESIDE_VALUES = ("distribution", "probabilities")
+_BOUNDS = ({"min", "max"}, {"start", "stop"}, {"start", "end"}, {"from", "to"})
+_OTHER_NAMES = {"file": "lines", "files": "glob", "pattern": "glob"}
 _CALL = r"\$\(|`|(list\(|(np|numpy|tune)\.)?(a?range|linspace|logspace|choice|grid_search|(log)?uniform|glob)\("
 _MOST_LISTED = 12
 
@@ -28,11 +31,14 @@ def misspelt_sweep(node: Node, args: Container[str] = ()) -> Iterator[Finding]:
             )
             yield from _one_text(key, value) if is_range else ()
     elif isinstance(node, Mapping):
+        maps: dict[str, dict[str, Node]] = {}
         for key, value in node.entries.items():
-            if key.removeprefix("args.") not in args:
-                yield from _misplaced_source(key, value, node) or _described_axis(key, value, node)
             yield from _one_text(key, value)
-            yield from _lines_like_comments(value)
+            yield from _odd_items(key, value)
+            if (parts := re.fullmatch(r"(.+?)\.((?:range\.)?[^.]+)", key)) and key.removeprefix("args.") not in args:
+                maps.setdefault(parts[1], {})[parts[2]] = value
+        for axis, entries in maps.items():
+            yield from _described_axis(axis, entries) if axis.partition(".")[0] in RECIPE_KEYS else ()
 
 
 def _unknown_key(key: str, node: Node) -> Iterator[Finding]:
@@ -74,22 +80,43 @@ def _sources_in_rows(rows: list[Mapping], args: Container[str]) -> Iterator[Find
             yield _by_key(key, node, message, "remove the dashes, or list the points")
 
 
-def _misplaced_source(key: str, node: Node, sweep: Mapping) -> list[Finding]:
-    """What is left of a source that was not written as one. The real ones are lists by now."""
-    axis, _, kind = key.rpartition(".")
-    beside = [name for name in sweep.entries if name.startswith(f"{axis}.") and name != key]
-    if kind not in SOURCES or axis.partition(".")[0] not in RECIPE_KEYS:
-        return []
-    if axis in ("args", "env"):
-        message = f"this passes one {'argument' if axis == 'args' else 'variable'} called `{kind}`"
-        fix = f"name the one to sweep: `{axis}.NAME: {{{kind}: ...}}`"
-        return [_doubt(node, message, fix)] if isinstance(node, Scalar) else []
-    if isinstance(node, Items) and (kind != "range" or beside) and axis.startswith("args."):
-        return []
-    message = f"this sets `{key}` and not `{axis}`, since `{kind}` lists values only as a map of its own, with one text"
-    text = f'"{":".join(str(plain(each)) for each in node.items)}"' if isinstance(node, Items) else plain(node)
-    fix = f"write `{axis}: {{{kind}: {text if kind == 'range' or isinstance(node, Scalar) else '...'}}}`"
-    return [_by_key(key, node, message, fix + '; a range may be "START:STOP:STEP"' * (kind == "range"))]
+def _described_axis(axis: str, entries: dict[str, Node]) -> Iterator[Finding]:
+    """A map that was meant to give values: W&B's `{values: [...]}` or `{min: 0, max: 1}`, or nearly a source.
+
+    The real sources are lists by now.
+    """
+    for word, node in entries.items():
+        is_one_value = isinstance(node, Scalar)
+        is_alone = len(entries) == 1
+        kind = word.partition(".")[0] if word.partition(".")[0] in SOURCES else None
+        if is_alone and is_one_value and not kind:
+            kind = _OTHER_NAMES.get(word) or (nearest(word, SOURCES, 0.8) if len(word) <= 5 else None)
+        message = f"this sets `{axis}.{word}` and not `{axis}`"
+        if axis in ("args", "env"):
+            if word in SOURCES and is_one_value:
+                message = f"this passes one {'argument' if axis == 'args' else 'variable'} called `{word}`"
+                yield _doubt(node, message, f"name the one to sweep: `{axis}.NAME: {{{word}: ...}}`")
+            continue
+        if kind and (is_one_value or is_alone):
+            message += f", since `{kind}` lists values only as a map of its own, with one text"
+            fix = f"write `{axis}: {{{kind}: {_source_text(kind, word, entries)}}}`"
+        elif word in (("value",) if is_one_value else _LISTS_VALUES) and entries.keys() <= {word, *_BESIDE_VALUES}:
+            fix = f"list the values themselves: `{axis}: {_spelled(node)}`"
+        elif is_one_value and any(word in pair and pair <= entries.keys() for pair in _BOUNDS):
+            fix = f'write `{axis}: [1, 2, 3]`, or `{axis}: {{range: "START:STOP:STEP"}}`'
+        else:
+            continue
+        yield _by_key(f"{axis}.{word}", node, message, fix)
+        return
+
+
+def _source_text(kind: str, word: str, entries: dict[str, Node]) -> str:
+    match entries[word]:
+        case Items(items=bounds) if kind == "range":
+            return f'"{":".join(str(plain(each)) for each in bounds)}"'
+        case Scalar(text=text) if kind != "range" or (len(entries) == 1 and "." not in word):
+            return text
+    return '"START:STOP:STEP"' if kind == "range" else "..."
 
 
 def _by_key(key: str, node: Node, message: str, fix: str) -> Finding:
@@ -97,33 +124,10 @@ def _by_key(key: str, node: Node, message: str, fix: str) -> Finding:
     return _doubt(node, message, fix) if key.startswith("args.") else error("bad-value", node.place, message, fix)
 
 
-def _described_axis(key: str, node: Node, sweep: Mapping) -> Iterator[Finding]:
-    """W&B's `lr: {values: [...]}` and `lr: {min: 0, max: 1}`, and a range whose bounds have names."""
-    axis, _, last = key.rpartition(".")
-    swept = axis.removesuffix(".range")
-    if (
-        last in ("stop", "end", "to", "max")
-        and axis.endswith(".range")
-        and isinstance(node, Scalar)
-        and swept != "args"
-    ):
-        fix = f'write `{swept}: {{range: "START:STOP:STEP"}}`; STOP is left out'
-        yield _by_key(key, node, f"the bounds of a `range` have no names, so this sets `{key}` and not `{swept}`", fix)
-        return
-    is_listed = last in _LISTS_VALUES and isinstance(node, Items)
-    is_bound = last == "min" and f"{axis}.max" in sweep.entries
-    is_described = (last == "value" or is_bound) and isinstance(node, Scalar) and not axis.endswith(".range")
-    if not (is_listed or is_described) or axis in ("", "args", "env") or axis.split(".")[0] not in RECIPE_KEYS:
-        return
-    others = {name.removeprefix(f"{axis}.") for name in sweep.entries if name.startswith(f"{axis}.")}
-    if others <= {last, "max", "step", "q", "distribution", "probabilities"}:
-        message = f"`{last}` means nothing special in a sweep, so this sets `{key}` and not `{axis}`"
-        fix = f"list the values themselves: `{axis}: {_spelled(node) if is_listed or last == 'value' else '[1, 2, 3]'}`"
-        yield _by_key(key, node, message, fix)
-
-
-def _lines_like_comments(node: Node) -> Iterator[Finding]:
+def _odd_items(key: str, node: Node) -> Iterator[Finding]:
     for each in node.items if isinstance(node, Items) else ():
+        if source := source_of(each):
+            yield _by_key(key, each, f"in a list, `{source[0]}` gives no values", "write it in place of the list")
         if isinstance(each, Scalar) and each.text.startswith("#") and each.place.file != node.place.file:
             yield _doubt(each, "this line is a value, and gets a point", "for a comment, put a space after the #")
 
