@@ -60,6 +60,8 @@ class Estimator:
             self.failure = problem.last_line if is_unanswered(problem) else None
             said = re.sub(r"(?m)^(sbatch: |error: |allocation failure: )+", "", str(problem)).split("\n")
             return Estimate(None, f"Slurm: {'; '.join(said[-2:])}", is_refused=not self.failure)
+        if start.partition in self._down:
+            return Estimate(None, "its state is down", is_refused=True)
         wait = round(start.time - time.time())
         with contextlib.suppress(BadHostList, Refusal):
             wait = 0 if wait < _NOW_SECONDS or (job and self._has_a_clear_way(job, start)) else wait
@@ -88,6 +90,11 @@ class Estimator:
             return request_of(option.job).nodes <= sum(_room(node, option.job) > 0 for node in nodes)
 
         return options if len(options) <= most else sorted(options, key=has_room, reverse=True)
+
+    @cached_property
+    def _down(self) -> list[str]:
+        """Such a partition takes jobs and starts none, which Slurm's estimate overlooks."""
+        return re.findall(r"(?m)^PartitionName=(\S+) .* State=DOWN\b", self._show("partition", "--all"))
 
     @cached_property
     def _queues(self) -> dict[str, Queue]:

@@ -144,6 +144,15 @@ def test_jobs_that_wait_for_something_else_do_not_hide_idle_gpus(slurm, load, mo
     assert (where(recipe)[0] == "gpu") == bool(hint(recipe)) == starts_now
 
 
+def test_a_partition_that_went_down_after_the_profile_was_saved_does_not_start_now(slurm, load):
+    slurm.waits = {"legacy": HOUR}
+    slurm.answers["partition"] = "PartitionName=legacy Default=NO State=UP\nPartitionName=gpu Default=NO State=DOWN\n"
+    recipe = load("time: 1h")
+    assert (where(recipe)[0], reasons(recipe)["gpu"], hint(recipe)) == ("legacy", "its state is down", None)
+    slurm.waits = {}
+    assert hint(load("time: 1h\npartition: gpu")).changes == {"partition": "legacy"}
+
+
 def test_the_ranking_gives_a_reason_for_each_that_is_turned_down(slurm, load):
     slurm.waits = {"legacy": HOUR}
     ranking = api.rank_placements(load(f"time: 3h\n{NO_K80}")).placements
@@ -293,7 +302,7 @@ def many_partitions(slurm):
 def test_the_queries_are_bounded_and_go_first_where_there_is_room(slurm, load, more):
     assert next(iter(headers(load(more, many_partitions(slurm))).values()))["partition"] == "p39"
     assert len(slurm.asked) <= soonest.MOST_QUERIES
-    assert len(slurm.calls) == len(slurm.asked) + 2
+    assert len(slurm.calls) == len(slurm.asked) + 3
 
 
 @pytest.mark.parametrize("failure", [SILENT, FileNotFoundError(2, "No such file"), (1, "Unable to contact slurm"), ""])
