@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hpcjobs.api.runs import RunName, polled
 from hpcjobs.core.findings import Finding, Place, refusal
-from hpcjobs.remote.download import Downloaded, download
+from hpcjobs.remote.download import Downloaded, download, folder_for
 from hpcjobs.remote.files import Offer
 from hpcjobs.remote.results import Results
 
@@ -38,7 +38,7 @@ def results_of(run: RunName, checkpoints: bool) -> Results:
 
 
 def pull_here(results: Results, folder: str | os.PathLike[str] | None, shows_progress: bool) -> Pulled:
-    target = Path(folder or results.run.id).absolute()
+    target = folder_for(results.run.id, folder)
     if target.resolve().is_relative_to(results.run.path):
         message = "this is the run's own folder, or lies in it"
         raise refusal("would-overwrite", Place(str(target)), message, "give -o another folder")

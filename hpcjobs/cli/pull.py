@@ -52,9 +52,9 @@ def command(run: str | None, output: str | None, checkpoints: bool, as_json: boo
 
 def on_laptop(channel: "LoginNode", message: "Message") -> None:
     from hpcjobs.cli.outputs import own_parameters
-    from hpcjobs.remote.download import download
-    from hpcjobs.remote.files import asking, checked_run_id
+    from hpcjobs.remote.download import download, folder_for
+    from hpcjobs.remote.files import asking
 
     run, files = message.data
-    folder = Path(own_parameters(command, channel)["output"] or checked_run_id(run)).absolute()
+    folder = folder_for(run, own_parameters(command, channel)["output"])
     channel.send("pulled", [str(folder), download(asking(channel), run, files, folder, shows_progress=True)])

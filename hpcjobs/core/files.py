@@ -1,6 +1,7 @@
 """Text files, read as people save them and written so that no reader sees half of one."""
 
 import codecs
+import contextlib
 import os
 from pathlib import Path
 
@@ -67,4 +68,5 @@ def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> Non
     except OSError as problem:
         raise OSError(problem.errno, problem.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # On a read-only disk, this error would hide the first.
+            draft.unlink()

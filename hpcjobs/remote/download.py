@@ -21,6 +21,7 @@ from hpcjobs.remote.files import (
     allowed_mode,
     blaming,
     checked_name,
+    checked_run_id,
     digest_of,
     fetch,
     lock,
@@ -38,6 +39,11 @@ class Downloaded(NamedTuple):
     fetched: list[str]
     bytes: int
     findings: list[Finding]
+
+
+def folder_for(run: str, given: str | os.PathLike[str] | None) -> Path:
+    """bash leaves the `~` of `--output=~/x` alone."""
+    return Path(os.path.expanduser(given or checked_run_id(run))).absolute()
 
 
 def download(ask: Ask, run: str, files: Mapping[str, Any], folder: Path, shows_progress: bool) -> Downloaded:

@@ -174,7 +174,7 @@ JOB = """
 """
 
 
-def test_it_chooses_results_and_logs_and_no_code(project):
+def test_it_chooses_results_and_logs_and_no_code(project, monkeypatch):
     project.write("train.py", "")
     ended = project.complete(JOB).ok()
     done = api.pull(ended.run)
@@ -185,5 +185,7 @@ def test_it_chooses_results_and_logs_and_no_code(project):
     assert (done.dir, done.left_out) == (Path(ended.run).absolute(), dict.fromkeys(large, 11 * 1024**2))
     assert "left out 3 large checkpoint files (33.0 MiB)" in done.findings[0].message
     assert api.pull(checkpoints=True).fetched == large
+    monkeypatch.setenv("HOME", str(project.folder / "me"))
+    assert api.pull(folder="~/results").dir == project.folder / "me/results"
     with pytest.raises(Refusal, match="the run's own folder"):
         api.pull(folder=ended.folder / "copy")
