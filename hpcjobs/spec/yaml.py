@@ -14,7 +14,6 @@ from hpcjobs.spec.tree import Items, Line, Mapping, Node, Null, Scalar
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _ODD_SPACES = "\u00a0\u2007\u2009\u202f\u3000"
 _LAYOUT = rf"(?m)^[ {_ODD_SPACES}-]*(?:[\w.-]+:[ {_ODD_SPACES}]+)?"
@@ -23,6 +22,22 @@ _INVISIBLE = f"[{_ODD_SPACES}\u200b\u2060\ufeff]"
 _CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d", "\u201e")
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 _QUOTE_IT = "put the value in single quotes, or write it as a `|` block"
+
+
+class _PythonLoader(yaml.SafeLoader):
+    """For a PyYAML without libyaml, as under `--host`. Like libyaml, it takes a tab after a word, and `[a?b]`."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        text = re.sub(r"(?<=[^\s\\])[ \t]+", lambda gap: " " * len(gap[0]), text)
+        self.scanned = re.sub(r"(?<=[^\s\[{,])\?", "~", text) + "\0"
+
+    def peek(self, index: int = 0) -> str:
+        """The scanner finds a value's end with this, and takes the value itself from the original."""
+        return self.scanned[self.pointer + index]
+
+
+_LOADER = getattr(yaml, "CSafeLoader", _PythonLoader)
 
 
 def with_lines(scalar: Scalar, below: list[str], first_number: int, style: str) -> Scalar:
