@@ -29,7 +29,7 @@ def no_profile(job: Job, wording: Wording) -> Iterator[Finding]:
         way = wording.either(
             "name one of `hpcjobs cluster list` as `cluster`", "give one of `hpcjobs cluster list` as --cluster"
         )
-        fix = f"run `hpcjobs cluster detect` on a login node, or {way}"
+        fix = f"run `hpcjobs init` on a login node or `hpcjobs init --host ALIAS` on a laptop, or {way}"
         yield note("no-profile", job.recipe.origins.file, message, fix)
 
 
