@@ -19,16 +19,6 @@ _COMMANDS = """
     recipes schema completion
 """.split()
 _WITHOUT_A_CONNECTION = ("render", "check", "import", "gpus", "recipes", "schema")
-_UNDER_HOST = {
-    (
-        "unknown-recipe",
-        "unknown-cluster",
-        "unreadable-file",
-    ): "files outside the project, or ignored, are not sent there",
-    ("missing-environment",): "environments are not sent there; make one in the project's copy, or use `uv` or `pixi`",
-    ("unset-variable",): "your variables are not sent there",
-    ("no-slurm",): "if Slurm needs a module there, load it with `hosts.ALIAS.setup` in your config",
-}
 
 
 class _Commands(click.Group):
@@ -94,9 +84,8 @@ def errors_told() -> Iterator[None]:
 
         tell(refused)
         suggest_host(refused.findings)
-        for rules, remark in _UNDER_HOST.items() if laptop() else ():
-            if any(finding.rule in rules for finding in refused.findings):
-                click.echo(f"note: this ran on the login node; {remark}", err=True)
+        for remark in channel.remarks(refused.findings) if (channel := laptop()) else ():
+            tell(f"note: this ran on the login node; {remark}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as problem:

@@ -1,5 +1,6 @@
 """Handing a command line to a login node."""
 
+import contextlib
 import io
 import sys
 from collections.abc import Callable, Sequence
@@ -32,11 +33,13 @@ def output_on(alias: str, arguments: Sequence[str]) -> str:
 
 
 def _run(found: Route, output: IO[bytes] | None = None) -> int:
-    from hpcjobs.remote.client import run_remotely
-    from hpcjobs.remote.ssh import Unreachable
+    from hpcjobs.remote.ssh import Session, Unreachable
 
     try:
-        return run_remotely(found, output)
+        with contextlib.closing(Session(found.alias, found.host)) as session:
+            from hpcjobs.remote.client import run_remotely  # While ssh logs in.
+
+            return run_remotely(session, found, output)
     except Unreachable as problem:
         click.echo(problem, err=True)
         return _UNREACHABLE

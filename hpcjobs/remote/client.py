@@ -49,18 +49,17 @@ class LoginNode(Channel):
         return message
 
 
-def run_remotely(route: Route, output: IO[bytes] | None = None) -> int:
+def run_remotely(session: Session, route: Route, output: IO[bytes] | None = None) -> int:
     """Returns the exit status. Standard output goes to `output`, if that is given."""
     settings = settings_for(route)
-    with contextlib.closing(Session(route.alias, route.host)) as session:
-        session.start()
-        command = _Command(LoginNode(session, route, output or sys.stdout.buffer), route)
-        try:
-            return command.run(settings)
-        except Disconnected:
-            message, fix = command.after_a_break()
-            message = f"the connection broke{message}{session.last_words()}"
-            raise Unreachable(error("disconnected", session.place, message, fix)) from None
+    session.start()
+    command = _Command(LoginNode(session, route, output or sys.stdout.buffer), route)
+    try:
+        return command.run(settings)
+    except Disconnected:
+        message, fix = command.after_a_break()
+        message = f"the connection broke{message}{session.last_words()}"
+        raise Unreachable(error("disconnected", session.place, message, fix)) from None
 
 
 class _Command:
@@ -89,7 +88,7 @@ class _Command:
 
     def _begin(self, settings: object) -> None:
         route = self.route
-        request = {"arguments": route.arguments, "settings": settings, "home": str(home())}
+        request = {"arguments": route.arguments, "alias": route.alias, "settings": settings, "home": str(home())}
         request |= {"has_project": route.needs != "nothing", "terminals": [os.isatty(each) for each in (0, 1, 2)]}
         self.channel.send("command", request)
         if route.needs != "nothing":
@@ -151,13 +150,17 @@ class _Command:
         hpcjobs, run = shlex.join(["hpcjobs", "--host", self.route.alias]), self.pending.note.get("run")
         again = "run the same command again"
         if self.followed:
-            logs = f"`{hpcjobs} logs -f --tail 20 {self.followed}`"
             if run:
                 self.pending.write(is_known=True)
-            if run == self.followed and "--wait" in self.route.arguments and "--try" not in self.route.arguments:
-                logs += f", or {again}: with unchanged files it waits for this run, and submits no other"
-            return f"; run {self.followed} goes on", f"follow it with {logs}"
-        if self.pending.file:
+            rank = f" --rank {self.route.rank}" if self.route.rank else ""
+            fix = f"follow it with `{hpcjobs} logs -f {self.followed}{rank}`, which starts at the log's first line"
+            if "--try" in self.route.arguments:
+                message = f"; trial {self.followed} goes on, and the run that waits for it starts if it passes"
+                return message, f"{fix}; `{hpcjobs} status` shows both"
+            if run == self.followed and "--wait" in self.route.arguments:
+                fix += f", or {again}: with unchanged files it waits for this run, and submits no other"
+            return f", which does not stop run {self.followed}", fix
+        if self.pending.path:
             message = f" while run {run} was being submitted, so it is not known whether it is queued"
             return message, f"{again}: it submits only if that run is not queued"
         if self.route.submits:

@@ -3,6 +3,10 @@
 # `start VERSION SETUP INSTALL`.
 # Lines that start with MARK are for the laptop. It shows the rest of the output only if something fails.
 
+# A shell that a start-up file has put in bash's place would wait for more input without end. The login scripts may
+# also have exported `set -eu`.
+shopt -uo errexit nounset pipefail || exit 97
+
 # Prints commands that recreate the environment of this login shell. The shell gets a line that tcsh and zsh understand
 # too, and as its input, so that a profile may print, read a line, or end in `exec zsh`.
 login_environment() {

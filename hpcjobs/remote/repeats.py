@@ -41,9 +41,14 @@ def queued_earlier(note: dict[str, Any]) -> Run | None:
 def _answered(run: folder.Run, submission: folder.Submission, note: dict[str, Any]) -> Run | None:
     if any(queued.abandoned for queued in submission.queued):
         return None  # Slurm refused a part, and the rest was taken back.
-    if note["is_edited"] or run.record.is_trial:
-        what = "the trial" if run.record.is_trial else "with the files as they were then, run"
-        message = f"before its connection broke, this command submitted {what} {run.id}; nothing more was submitted"
-        fix = "see `hpcjobs status`; for a new run, give the command once more"
-        raise refusal("already-submitted", Place(str(run.path)), message, fix)
-    return submitted_run(run, submission)
+    if run.record.is_trial:
+        what = f"the trial {run.id}, and with `--try` the run that waits for it"
+    elif note["is_edited"]:
+        what = f"with the files as they were then, run {run.id}"
+    elif polled(run.path)[0].state == "CANCELLED":
+        what = f"run {run.id}, which has since been cancelled"
+    else:
+        return submitted_run(run, submission)
+    message = f"before its connection broke, this command submitted {what}; this time it submitted nothing"
+    fix = "see `hpcjobs status`; for a new run, give the command once more"
+    raise refusal("already-submitted", Place(str(run.path)), message, fix)

@@ -35,6 +35,10 @@ class Route(NamedTuple):
         return self.arguments[0] not in _WITHOUT_SETTINGS
 
     @property
+    def rank(self) -> str | None:
+        return _value_of("--rank", self.arguments)
+
+    @property
     def reads_input(self) -> bool:
         """As a file."""
         return any(word in _STANDARD_INPUT for word in _operands(self.arguments))

@@ -4,15 +4,17 @@ import contextlib
 import gc
 import os
 import queue
+import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from hpcjobs.core import mirrors
 from hpcjobs.core.files import write_atomically
+from hpcjobs.core.findings import Finding
 from hpcjobs.core.locations import home, laptop_settings
 from hpcjobs.lifecycle.dispatch import witnesses
 from hpcjobs.remote import link
@@ -23,6 +25,12 @@ from hpcjobs.runs.folder import Run
 _INCOMING, _OUTGOING = 7, 8  # As login.sh leaves them.
 _MOST_WAITING = 16
 _SECONDS_TO_NOTE = 120
+_NOT_SENT = {
+    "files outside the project, or ignored, are not sent there": "unknown-recipe unknown-cluster unreadable-file",
+    "environments are not sent there; make one in the project's copy, or use `uv` or `pixi`": "missing-environment",
+    "your variables are not sent there": "unset-variable",
+}
+_WITHOUT_SLURM = {"no-slurm", "slurm-unreachable", "cannot-cancel"}
 
 
 class Laptop(Channel):
@@ -78,6 +86,15 @@ class Laptop(Channel):
         for copy in laptop_settings:
             output = output.replace(bytes(copy), os.fsencode(self.request["home"]))
         return output
+
+    def remarks(self, findings: Iterable[Finding]) -> Iterator[str]:
+        """What the fix of an error leaves out, since it is worded for someone who is logged in here."""
+        rules = {finding.rule for finding in findings}
+        yield from (remark for remark, about in _NOT_SENT.items() if rules & set(about.split()))
+        if rules & _WITHOUT_SLURM and not shutil.which("sbatch"):
+            line = f"hosts: {{{self.request['alias']}: {{setup: module load slurm}}}}"
+            config = Path(self.request["home"], "config.yaml")
+            yield f"Slurm is not on its PATH, so load it with a line such as `{line}` in {config}"
 
     def update_copy(self, mirror: mirrors.Mirror, named: list[str]) -> None:
         from hpcjobs.remote.project import receive_project

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import stat
@@ -14,14 +15,15 @@ from typing import IO
 
 from hpcjobs.core.findings import Place, Refusal, error, refusal
 from hpcjobs.core.locations import home
-from hpcjobs.remote.bundle import Bundle
 from hpcjobs.remote.channel import signals_held
 from hpcjobs.spec.config import Host
 
 _HERE = Path(__file__).parent
 _KEPT_FOR = "8h"
 _NOT_KEPT = "-oControlPath=none"
+_REFUSING = r"(?m)^(controlmaster false|controlpersist no)$"
 _LAST_LINES = 10
+_NOT_BASH = 97  # From login.sh.
 # What the user's config may ask for their own logins, and a command cannot have.
 _FOR_A_COMMAND = ("-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
 
@@ -47,41 +49,48 @@ class Session:
         assert self.process.stdin
         assert self.process.stdout
         self.incoming, self.outgoing = self.process.stdout, self.process.stdin
+        self._mark = f"hpcjobs-{os.urandom(8).hex()}"
+        self._write((_HERE / "login.sh").read_bytes() + f"log_in {self._mark}\n".encode())
 
     def _options(self) -> list[str]:
-        asked = self._ask("-G")
-        if asked.returncode:
-            raise refusal("ssh", self.place, f"ssh refuses this host: {asked.stderr.strip()}", "see `man ssh_config`")
-        own = dict(line.partition(" ")[::2] for line in asked.stdout.splitlines())
+        with self._ssh("-G") as plain, self._ssh("-G", "-F", str(_HERE / "unless_refused.conf")) as probe:
+            (printed, complaint), probed = plain.communicate(), probe.communicate()[0]
+        if plain.returncode:
+            raise refusal("ssh", self.place, f"ssh refuses this host: {complaint.strip()}", "see `man ssh_config`")
+        own = dict(line.partition(" ")[::2] for line in printed.splitlines())
         options = list(_FOR_A_COMMAND)
         if own.get("serveraliveinterval", "0") == "0":
             options.append("-oServerAliveInterval=15")
-        if not self.host.multiplex or ("controlpath" not in own and self._is_multiplexing_refused()):
+        is_refused = not probe.returncode and ("controlpath " not in probed or re.search(_REFUSING, probed))
+        if not self.host.multiplex or (is_refused and "controlpath" not in own):
             return [*options, _NOT_KEPT]
+        if is_refused:
+            return [*options, "-oControlMaster=no"]  # It still uses a connection that the user has opened.
         if "controlpath" not in own:
             options.append(f"-oControlPath={_socket_pattern()}")
         if own.get("controlpersist", "no") == "no":
             options.append(f"-oControlPersist={_KEPT_FOR}")
         return [*options, "-oControlMaster=auto"] if own.get("controlmaster") in ("false", "true") else options
 
-    def _is_multiplexing_refused(self) -> bool:
-        """By the user's own ssh config."""
-        asked = self._ask("-G", "-F", str(_HERE / "unless_refused.conf"))
-        return not asked.returncode and ("controlmaster false" in asked.stdout or "controlpath " not in asked.stdout)
-
-    def _ask(self, *options: str) -> "subprocess.CompletedProcess[str]":
-        command = ["ssh", *options, "--", self.alias]
+    def _ssh(self, *options: str) -> "subprocess.Popen[str]":
+        """For a question that needs no login."""
+        command, pipe = ["ssh", *options, "--", self.alias], subprocess.PIPE
         try:
-            return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, errors="replace")
         except FileNotFoundError:
             raise refusal("ssh", self.place, "ssh was not found", "install OpenSSH's client") from None
+
+    def _is_kept(self, options: list[str]) -> bool:
+        with self._ssh(*options, "-Ocheck") as check:
+            check.communicate()
+        return not check.returncode
 
     def _listen(self, errors: IO[bytes], options: list[str]) -> None:
         """A login may come with instructions for its second factor. Once a connection is kept, the rest is noise."""
         is_own_login = _NOT_KEPT in options
         while chunk := os.read(errors.fileno(), 4096):
             is_own_login |= b"mux_client" in chunk  # The kept connection was refused, and ssh logs in anew.
-            if not self._is_ready and (is_own_login or self._ask(*options, "-Ocheck").returncode):
+            if not self._is_ready and (is_own_login or not self._is_kept(options)):
                 with contextlib.suppress(OSError):
                     os.write(2, chunk)
             else:
@@ -89,9 +98,9 @@ class Session:
 
     def start(self) -> None:
         """Returns once hpcjobs is running there, which the first time means sending it."""
-        mark, setup = f"hpcjobs-{os.urandom(8).hex()}", self.host.setup or ""
-        self._write((_HERE / "login.sh").read_bytes() + f"log_in {mark}\n".encode())
-        bundle = Bundle()  # While the login scripts run.
+        from hpcjobs.remote.bundle import Bundle  # While the login scripts run.
+
+        mark, setup, bundle = self._mark, self.host.setup or "", Bundle()
         call = shlex.join(["start", bundle.version(setup), setup, (_HERE / "install.py").read_text()])
         self._write(f"{call}\n".encode())
         said: dict[str, list[str]] = {}
@@ -127,7 +136,10 @@ class Session:
             message = f"`{self.host.setup}` failed on the login node{self.last_words()}"
             return refusal("host-setup", self.place, message, f"correct `hosts.{self.alias}.setup` in {config}")
         words = self.last_words()
-        if self.process.wait() in (255, -signal.SIGKILL, -signal.SIGTERM):
+        if self.process.wait() == _NOT_BASH:
+            message = "a start-up file on the login node runs another shell in place of ssh's command"
+            fix = "in ~/.bashrc there, do that only at a terminal, as in `[ -t 0 ] && exec tcsh`"
+        elif self.process.returncode in (255, -signal.SIGKILL, -signal.SIGTERM):
             message = f"the login failed, or the connection broke; the command was not run{words}"
             fix = f"check that `ssh {self.alias}` works, then run the command again"
         else:

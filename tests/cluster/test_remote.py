@@ -111,6 +111,7 @@ def test_the_users_own_ssh_config_says_whether_a_connection_is_kept(laptop):
     config = laptop.lab.folder / "laptop/.ssh/config"
     before, prompts = config.read_text(), []
     lines = {"single": "ControlMaster no", "own": "ControlMaster auto\nControlPath ~/%n\nControlPersist 60"}
+    lines |= {"by-hand": "ControlMaster no\nControlPath ~/%n", "brief": "ControlPersist no"}
     config.write_text("".join(f"Host {name}\nHostName login\nUser alice\n{line}\n" for name, line in lines.items()))
     try:
         for name in lines:
@@ -120,4 +121,4 @@ def test_the_users_own_ssh_config_says_whether_a_connection_is_kept(laptop):
             prompts.append(laptop.prompts)
     finally:
         config.write_text(before)
-    assert prompts == [3, 4]
+    assert prompts == [3, 4, 7, 10]

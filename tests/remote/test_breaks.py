@@ -1,9 +1,12 @@
 """A broken connection neither doubles nor loses a job."""
 
+import json
 import re
 
 import pytest
 
+from hpcjobs.core.findings import Refusal
+from hpcjobs.remote.pending import Pending
 from tests.support import until
 
 SUBMIT = ("submit", "job.yaml", "--backend", "local")
@@ -58,16 +61,54 @@ def test_an_edit_after_a_break_is_not_taken_for_submitted(laptop):
     assert laptop.there(*SUBMIT, "--wait").ok().out == "edited\n"
 
 
+def test_a_run_that_was_cancelled_after_a_break_is_not_taken_for_submitted(laptop):
+    laptop.write("job.yaml", "run: sleep 600")
+    cut(laptop, "exit", *SUBMIT)
+    laptop.there("cancel", "job").ok()
+    refused = laptop.there(*SUBMIT)
+    assert (refused.status, refused.out, len(laptop.runs)) == (1, "", 1)
+    assert "has since been cancelled" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("text", "rule"),
+    [
+        (b"", "damaged-note"),
+        (b"\xff\0\0", "damaged-note"),
+        (b"[]", "damaged-note"),
+        (b'{"format": 1, "run": "a"}', "damaged-note"),
+        (b'{"format": 2}', "newer-format"),
+    ],
+)
+def test_a_note_that_cannot_be_read_is_not_taken_for_none(laptop, text, rule):
+    pending = Pending("far", SUBMIT)
+    note = laptop.write(laptop.home / f"pending/{pending.key}-0", "")
+    note.write_bytes(text)
+    with pytest.raises(Refusal) as refused:
+        pending.left_behind()
+    assert [(each.rule, each.file) for each in refused.value.findings] == [(rule, str(note))]
+
+
+def test_a_note_of_format_1_is_read(laptop):
+    pending = Pending("far", SUBMIT)
+    note = {"format": 1, "run": "a", "dir": "/a", "number": 1, "files": "", "is_known": False}
+    laptop.write(laptop.home / f"pending/{pending.key}-0", json.dumps(note))
+    assert pending.left_behind() == note
+    assert Pending("far", SUBMIT).left_behind() is None  # The first holds it.
+    pending.remove()
+
+
 def test_waiting_carries_on_and_ends_with_the_jobs_outcome(laptop, tmp_path):
-    laptop.write("job.yaml", f"run: echo one; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo two; exit 3")
+    laptop.write("job.yaml", f"run: echo 0; until [ -e {tmp_path}/go ]; do sleep 0.1; done; seq 99; exit 3")
     said = cut(laptop, "out", *SUBMIT, "--wait")
     (run,) = laptop.runs
-    assert f"run {run.name} goes on" in said
-    following = re.search("`hpcjobs --host far (.*?)`", cut(laptop, "out", "logs", "-f"))[1].split()
+    assert f"does not stop run {run.name}" in said
+    following = re.search("`hpcjobs --host far (.*?)`", cut(laptop, "out", "logs", "-f", "--tail=1"))[1].split()
     (tmp_path / "go").touch()
-    assert laptop.there(*following).ok().out == "one\ntwo\n"
+    log = "".join(f"{number}\n" for number in range(100))
+    assert laptop.there(*following).ok().out == log
     again = laptop.there(*SUBMIT, "--wait")
-    assert (again.status, again.out, laptop.runs) == (1, "one\ntwo\n", [run])
+    assert (again.status, again.out, laptop.runs) == (1, log, [run])
 
 
 def test_two_commands_that_are_alike_and_whole_make_two_runs(laptop):

@@ -75,6 +75,24 @@ def test_a_failing_setup_line_is_shown_with_its_output(laptop):
     assert "hosts.far.setup" in refused.err
 
 
+def test_a_start_up_file_that_replaces_the_commands_shell_is_named(laptop):
+    need(shutil.which("tcsh"), "tcsh is not installed")
+    (laptop.login / "shell").write_text("#!/bin/sh\nexec tcsh\n")
+    (laptop.login / "shell").chmod(0o755)
+    (laptop.login / ".shell").write_text(str(laptop.login / "shell"))
+    refused = laptop.there("status")
+    assert refused.status == 255
+    assert "runs another shell in place of ssh's command" in refused.err
+
+
+def test_a_login_node_without_slurm_on_its_path_gets_the_line_that_loads_it(laptop):
+    laptop.there("status").ok()
+    (laptop.login / ".bash_profile").write_text('bash() { /bin/bash "$@"; }; PATH=/nowhere\n')
+    refused = laptop.there("init")
+    assert refused.status == 1
+    assert f"`hosts: {{far: {{setup: module load slurm}}}}` in {laptop.home}/config.yaml" in refused.err
+
+
 def test_a_home_folder_that_cannot_take_hpcjobs_is_named(bare):
     (bare.login / ".hpcjobs/versions").write_text("")
     refused = bare.there("status")

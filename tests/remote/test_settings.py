@@ -4,7 +4,6 @@ import click.testing
 import pytest
 
 from hpcjobs.cli import main
-from hpcjobs.remote import client
 from tests.support import LAB_PROFILE, header_of
 
 TWO_HOSTS = """\
@@ -53,7 +52,7 @@ def test_where_a_command_runs(laptop, monkeypatch, line, host):
     laptop.write("base.yaml", "cluster: lumi")
     laptop.write("on-lumi.yaml", "extends: base.yaml\nrun: x")
     asked = []
-    monkeypatch.setattr(client, "run_remotely", lambda route, _: asked.append(route.alias) or 0)
+    monkeypatch.setattr("hpcjobs.cli.host._run", lambda route: asked.append(route.alias) or 0)
     result = click.testing.CliRunner().invoke(main, line.split(), catch_exceptions=False)
     assert (result.exit_code, asked) == (0, [host] if host else [])
 
@@ -75,6 +74,14 @@ def test_a_script_is_the_same_here_and_there_and_another_hosts_settings_stay_her
     assert laptop.hpcjobs("submit", "job.yaml", "--dry-run").ok().out == script
     assert len(laptop.logins) == 1
     assert "of-lumi" not in "".join(path.read_text() for path in laptop.login.glob(".hpcjobs/settings/*/*.yaml"))
+
+
+def test_a_recipe_reads_the_same_there_without_libyaml(laptop):
+    recipe = 'time:\t1h\t# long\nmodules: [a?b,\tc]\t\nenv: {A: "x\ty\\\t?"}\nrun: echo a\tb?\n'
+    (laptop.folder / "job.yaml").write_text(recipe)
+    script = laptop.there("render", "job.yaml").ok().out
+    assert script == laptop.hpcjobs("render", "job.yaml").ok().out
+    assert all(text in script for text in ("--time=01:00:00", "a?b", "b?"))
 
 
 def test_a_finding_names_the_line_of_the_file_on_the_laptop(laptop):
