@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from hpcjobs.runs.folder import Queued, Run, Submission
@@ -58,12 +59,15 @@ class Progress(NamedTuple):
     restarts: int
 
 
-def progress_of(task: Task) -> Progress:
+def _text_of(path: Path) -> str:
     try:
-        text = task.pack_file.read_text(errors="replace")
+        return path.read_text(errors="replace")
     except OSError:
-        text = ""
-    lines = re.findall(r"(?m)^([A-Z_]+) (\d{1,9})\n", text)
+        return ""
+
+
+def progress_of(task: Task) -> Progress:
+    lines = re.findall(r"(?m)^([A-Z_]+) (\d{1,9})\n", _text_of(task.pack_file))
     state, number = lines[-1] if lines else ("", 0)
     return Progress(state, int(number), max(sum(each == "RUNNING" for each, _ in lines) - 1, 0))
 
@@ -105,12 +109,20 @@ def _with_memory_named(task: Task, own: Progress, kept: Endings) -> str:
 
 
 def point_usage(job: JobStatus) -> Usage | None:
-    """Accounting knows only the pack, which times each point. That misses the CPU time of one that it has to end."""
-    with contextlib.suppress(OSError, ValueError):
-        seconds, user, system, cpus = map(float, (job.task.folder / "cpu-time").read_text().replace(",", ".").split())
-        if job.state in ("COMPLETED", "FAILED"):
-            return Usage(seconds, cpus=int(cpus), cpu_seconds=user + system)
-    return None
+    """Accounting knows only the pack, which measures each point. It misses the CPU time of one that it has to end."""
+    text = _text_of(job.task.folder / "hpcjobs-usage").replace(",", ".")
+    slot = re.match(r"slot (\d{1,9}) (\S+)=(\d{1,9})\n", text)
+    if not (slot and progress_of(job.task).state):  # Before it starts, the figures are an earlier submission's.
+        return None
+    cpus = int(slot[1])
+    asked = int(slot[3]) * {"--mem": 1, "--mem-per-cpu": cpus}.get(slot[2], 0) * 1024**2
+    used = max(map(int, re.findall(r"(?m)^memory (\d{1,15})\n", text)), default=0) * 1024
+    usage = Usage(job.seconds, memory_asked=asked or None, memory_used=used or None)
+    times = re.search(r"(?m)^time (\d+\.\d+) (\d+\.\d+) (\d+\.\d+)\n", text)
+    if not times or job.state not in ("COMPLETED", "FAILED"):
+        return usage
+    seconds, user, system = map(float, times.groups())
+    return usage._replace(seconds=seconds, cpus=cpus, cpu_seconds=user + system)
 
 
 def was_left_out(job: JobStatus) -> bool:

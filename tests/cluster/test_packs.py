@@ -60,6 +60,8 @@ def test_points_side_by_side_never_share_a_gpu_and_one_runs_out_of_memory_alone(
     ended = login.complete(recipe)
     assert states(login, ended.run) == ["COMPLETED", "OUT_OF_MEMORY", *["COMPLETED"] * 6]
     assert "memory" in ended.err.rpartition("cause:")[2]
+    rows = login.hpcjobs("report", "--json").ok().json["jobs"]
+    assert [row["usage"]["memory_asked_mb"] for row in rows] == [150] * 8
     jobs, gpus, ports, begins, ends = zip(
         *((ended.folder / f"{n}/seen").read_text().split() for n in range(8)), strict=True
     )
@@ -106,6 +108,19 @@ def test_points_of_several_tasks_get_steps_of_their_own_and_end_at_their_limit(l
     assert [[log[:2] for log in ranks] for ranks in logs] == [[["0", "2"], ["1", "2"]]] * 3
     assert {logs[0][0][2], logs[1][0][2]} == {"0,1", "2,3"}
     assert starts(login) == Counter([0, 1])  # Each rank was told.
+
+
+def test_an_srun_in_a_script_does_not_wait_for_a_slot(login):
+    login.write("point.sh", "[ $I = 0 ] || until [ -e failed ]; do sleep 0.1; done; [ $I = 1 ] || srun true")
+    recipe = """
+        time: 5m
+        sweep: {env.I: {range: 2}}
+        pack: {parallel: 2}
+        run: touch $I; until [ -e 0 -a -e 1 ]; do sleep 0.1; done; bash point.sh || ! touch failed
+    """
+    ended = login.complete(recipe)
+    assert states(login, ended.run) == ["FAILED", "COMPLETED"]
+    assert "Requested nodes are busy" in (ended.folder / "0/job.log").read_text()
 
 
 def test_a_pack_that_dies_leaves_its_other_points_plainly_not_run(bare_login):

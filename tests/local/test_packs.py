@@ -44,13 +44,37 @@ def test_a_report_has_what_each_point_asked_for_and_used(project):
         memory: 1G
         sweep: {env.SPIN: [0, 1]}
         pack: {parallel: 2}
-        run: python3 -c "import time; time.sleep(0.5); [0 for _ in iter(lambda:time.process_time() < $SPIN, False)]"
+        run: python3 point.py
     """
+    program = """
+        import os, pathlib, time
+        spin, notes = int(os.environ["SPIN"]), pathlib.Path(os.environ["HPCJOBS_RUN_DIR"], "hpcjobs-usage")
+        held = b"x" * (spin * 200 << 20)
+        while time.process_time() < spin:
+            pass
+        enough = notes.read_text().count("memory") + 2  # The next sample may have begun already.
+        while notes.read_text().count("memory") < enough:
+            time.sleep(0.1)
+    """
+    project.write("point.py", program)
     project.complete(recipe).ok()
     rows = project.hpcjobs("report", "--json").ok().json["jobs"]
     assert [row["usage"]["memory_asked_mb"] for row in rows] == [1024, 1024]
     idle, busy = (row["usage"]["cpu_percent"] / 100 * row["seconds"] for row in rows)
     assert idle < 0.8 < busy
+    small, large = (row["usage"]["memory_mb"] for row in rows)
+    assert 0 < small < 200 < large < 400
+
+
+def test_a_point_may_empty_its_folder_and_the_temporary_one(project):
+    recipe = """
+        sweep: {env.I: {range: 3}}
+        pack: 3
+        run: rm -rf "${TMPDIR:?}"/* "${HPCJOBS_RUN_DIR:?}"; [ $I != 1 ]
+    """
+    (project.folder / "temporary").mkdir()
+    ended = project.complete(recipe, env={"TMPDIR": project.folder / "temporary"})
+    assert states(project, ended.run) == [("COMPLETED", 0), ("FAILED", 1), ("COMPLETED", 0)]
 
 
 def test_a_point_keeps_the_users_variables_and_a_damaged_record_is_reported(project):
