@@ -33,6 +33,7 @@ def seconds(*words, on_laptop=True):
 
 def measure():
     first = seconds(*HPCJOBS, "--host", "lab", "status")
+    lab("run", "--laptop", *HPCJOBS, "init", "--host", "lab")
     submit = 'cd && echo "run: true" >job.yaml && for _ in $(seq "$0"); do "$@" submit job.yaml --wait 2>&1; done'
     lab("run", "bash", "-ec", submit, str(RUNS), *HPCJOBS)
     samples = {"on the login node": [], "from the laptop": [], "from the laptop, with `multiplex: false`": []}
@@ -40,7 +41,7 @@ def measure():
     for _ in range(ROUNDS):
         local, kept, single = samples.values()
         local.append(seconds(*HPCJOBS, "status", on_laptop=False))
-        kept.append(seconds(*HPCJOBS, "--host", "lab", "status"))
+        kept.append(seconds(*HPCJOBS, "status"))
         single.append(seconds("env", "HPCJOBS_HOME=single", *HPCJOBS, "--host", "lab", "status"))
     medians = {name: statistics.median(found) for name, found in samples.items()}
     medians["the first time, which sends hpcjobs (one round)"] = first

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import IO, Any
@@ -35,6 +36,8 @@ def output_on(alias: str, arguments: Sequence[str]) -> str:
 def _run(found: Route, output: IO[bytes] | None = None) -> int:
     from hpcjobs.remote.ssh import Session, Unreachable
 
+    # A stream that the shell has closed is None.
+    sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
     try:
         with contextlib.closing(Session(found.alias, found.host)) as session:
             from hpcjobs.remote.client import run_remotely  # While ssh logs in.

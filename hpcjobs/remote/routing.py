@@ -69,7 +69,8 @@ def route_to(alias: str, config: Config, arguments: list[str]) -> Route:
 
 def _is_about_this_machine(arguments: Sequence[str]) -> bool:
     if arguments[0] == "why":
-        return any(word in _STANDARD_INPUT or os.path.isfile(word) for word in _operands(arguments))
+        words = _operands(arguments)
+        return any(word in _STANDARD_INPUT or (os.path.exists(word) and not os.path.isdir(word)) for word in words)
     if arguments[0] == "cluster":
         return arguments[1:] != ["detect"]
     return _value_of("--backend", arguments) == "local"
@@ -125,14 +126,16 @@ def _needs(arguments: Sequence[str]) -> Literal["nothing", "folder", "files"]:
 
 
 def _relative(arguments: Sequence[str]) -> list[str]:
-    """A full path to an input in this folder would mean nothing there."""
-    here, inputs = Path.cwd(), _operands(arguments) if arguments[0] in _WITH_A_RECIPE + _MAY_NAME_A_FILE else []
+    """A full path to an input in this project would mean nothing there."""
+    inputs = _operands(arguments) if arguments[0] in _WITH_A_RECIPE + _MAY_NAME_A_FILE else []
 
     def relative(word: str) -> str:
         if word not in inputs or not os.path.isabs(word) or not os.path.exists(word):
             return word
+        from hpcjobs.remote.listing import project_of
+
         path = Path(word).parent.resolve() / Path(word).name
-        return str(path.relative_to(here)) if path.is_relative_to(here) else word
+        return os.path.relpath(path) if path.is_relative_to(project_of(Path.cwd())) else word
 
     return [relative(word) for word in arguments]
 

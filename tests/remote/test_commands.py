@@ -71,6 +71,17 @@ def test_a_terminal_here_is_one_there(laptop, running):
     assert watching.wait() == 130
 
 
+def test_closed_output_is_no_error(laptop):
+    laptop.run("sh", "-c", '"$@" >&- 2>&-', "-", *HPCJOBS, "--host=far", "gpus").ok()
+
+
+def test_a_full_path_into_the_project_is_found_from_a_folder_below(laptop):
+    recipe = laptop.write("job.yaml", "run: echo hello")
+    laptop.write("sub/notes", "")
+    laptop.run("git", "init", "-q").ok()
+    assert "echo hello" in laptop.run("env", "-C", "sub", *HPCJOBS, "--host=far", "render", recipe).ok().out
+
+
 def test_a_log_can_be_piped_in(laptop):
     log = "Traceback (most recent call last):\nModuleNotFoundError: No module named 'timm'\n"
     assert "timm" in laptop.there("why", "-", stdin=log).ok().out

@@ -41,6 +41,7 @@ def laptop(laptop):
         ("check job.yaml", None),
         ("cluster show", None),
         ("why job.yaml", None),
+        ("why /dev/null", None),
         ("status --help", None),
         ("status --no-host", None),
         ("submit job.yaml --backend=local --dry-run", None),
