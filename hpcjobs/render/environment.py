@@ -131,6 +131,7 @@ def _start(job: Job) -> str:
         is_step=bool(job.step),
         subfolder=_subfolder(job),
         root=_root(job),
+        has_folder=job.pack is not None,
         has_ending=has_ending(job),
         has_container=job.container is not None,
         nodes=job.request.nodes,
