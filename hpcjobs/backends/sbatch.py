@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,10 +12,11 @@ from hpcjobs.backends.recording import mark_cancelled, not_cancelled, record_id,
 from hpcjobs.backends.slurm_state import find_lost_job, poll_slurm
 from hpcjobs.backends.slurm_view import SlurmView
 from hpcjobs.core.findings import Finding, Place, counted, note, refusal
+from hpcjobs.runs.attempts import id_in_log_names
 from hpcjobs.runs.folder import CANCELLED, Queued, Run, Submission
 from hpcjobs.runs.packs import pack_arguments, pack_options, packs_to_cancel, slurm_jobs
 from hpcjobs.runs.status import SETTLING_SECONDS, JobStatus, RunStatus, StoredRun
-from hpcjobs.runs.tasks import Task, read_status_files
+from hpcjobs.runs.tasks import Task
 from hpcjobs.slurm.accounting import Usage, accounted_usage
 from hpcjobs.slurm.client import Accepted, SlurmError, cancel_jobs, controller_here, may_have_been_done, sbatch
 from hpcjobs.slurm.environment import cluster_name, dropped_settings
@@ -114,10 +114,7 @@ class SlurmBackend(Backend):
 
     def log_fields(self, task: Task) -> dict[str, str]:
         fields = dict.fromkeys("AjJ" if task.array_index is None else "A", task.queued.id) if task.queued.id else {}
-        if "j" not in fields and re.search(r"%\d*[jJ]", f"{task.job.log} {task.job.error_log}"):
-            # A task of an array has a job id of its own, which only it can tell.
-            fields |= dict.fromkeys("jJ", read_status_files(task.folder).own_id or "unstarted")
-        return fields
+        return fields | dict.fromkeys("jJ", own) if (own := id_in_log_names(task)) else fields
 
 
 BACKEND = SlurmBackend()

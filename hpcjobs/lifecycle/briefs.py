@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from hpcjobs.core.findings import Refusal
 from hpcjobs.core.permissions import widest_mode
+from hpcjobs.runs.attempts import log_starts
 from hpcjobs.runs.folder import read_record, write_record
 from hpcjobs.runs.silence import hung_for
 from hpcjobs.runs.status import JobStatus, RunStatus
@@ -63,4 +64,4 @@ def _find(job: JobStatus) -> str:
 
     logs = job.task.logs
     is_closed = any(os.path.exists(log) and not (os.path.isfile(log) and os.access(log, os.R_OK)) for log in logs)
-    return "" if is_closed else in_brief(logs, facts_of(job), job.task.log_offset)
+    return "" if is_closed else in_brief(logs, facts_of(job), log_starts(job.task))

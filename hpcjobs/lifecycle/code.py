@@ -9,7 +9,7 @@ from typing import Any
 
 from hpcjobs.backends import Report
 from hpcjobs.core.findings import Place, note, warning
-from hpcjobs.core.locations import home
+from hpcjobs.core.locations import home, is_real_folder
 from hpcjobs.core.mirrors import copy_empty_folders
 from hpcjobs.core.permissions import group_of_new_files
 from hpcjobs.lifecycle import git
@@ -79,7 +79,7 @@ class _Merger:
 
     def moves(self, name: Path) -> Iterator[Move]:
         old, new = self.code / name, self.fresh / name
-        if _is_folder(old) and _is_folder(new):
+        if is_real_folder(old) and is_real_folder(new):
             if surplus := old.stat().st_mode & ~new.stat().st_mode & 0o077:  # Its source has been closed since.
                 old.chmod(old.stat().st_mode & ~surplus)
             for entry in sorted({*os.listdir(old), *os.listdir(new)}):
@@ -92,24 +92,20 @@ class _Merger:
             yield Move(old, self.replaced / name)
             yield from [Move(new, old)] * os.path.lexists(new)
         elif os.path.lexists(new):
-            is_news = _is_folder(new) or stamp_of(new) != self.manifest.get(str(name))
+            is_news = is_real_folder(new) or stamp_of(new) != self.manifest.get(str(name))
             self.in_the_way += [name] * (is_news and not _have_same_content(old, new))
-        elif _is_folder(old) and name in self.folders:
+        elif is_real_folder(old) and name in self.folders:
             for entry in sorted(os.listdir(old)):
                 yield from self.moves(name / entry)
 
     def _is_code(self, name: Path) -> bool:
         """Whether the job has written nothing there."""
         path = self.code / name
-        if _is_folder(path):
+        if is_real_folder(path):
             entries = (name / entry for entry in os.listdir(path) if entry != "__pycache__")
             return name in self.folders and all(map(self._is_code, entries))
         is_program = name.suffix in _PROGRAMS and (str(name) in self.manifest or os.path.lexists(self.fresh / name))
         return is_program or (str(name) in self.manifest and stamp_of(path) == self.manifest[str(name)])
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def copy_snapshot(run: Run, folder: Path, report: Report) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from hpcjobs.core.mirrors import mirror_of
 from hpcjobs.diagnosis import Cause, diagnose
 from hpcjobs.lifecycle.briefs import facts_of
 from hpcjobs.lifecycle.state import poll
+from hpcjobs.runs.attempts import log_starts
 from hpcjobs.runs.folder import Run
 from hpcjobs.runs.packs import was_left_out
 from hpcjobs.runs.status import TRIAL_NOT_PASSED, JobStatus, RunStatus
@@ -22,13 +23,19 @@ def explained(status: RunStatus) -> list[Cause]:
     troubled = [job for job in troubled if failed_steps.isdisjoint(job.task.job.after)]
     causes: dict[str, Cause] = {}
     for job in troubled[:_MOST_JOBS_READ]:
-        logs, offset = (job.task.job_logs, 0) if was_left_out(job) else (job.task.logs, job.task.log_offset)
-        for cause in diagnose(logs, facts_of(job), offset):
-            causes.setdefault(cause.cause, cause._replace(fix=_in_the_original(cause.fix, status.run)))
+        for cause in causes_of(job):
+            causes.setdefault(cause.cause, cause)
     for trial in filter(None, {job.task.submission.trial for job in troubled if job.reason == TRIAL_NOT_PASSED}):
         with suppress(Refusal):  # Its folder may have been removed.
             causes |= {cause.cause: cause for each in poll([Run.open(Path(trial))]).runs for cause in explained(each)}
     return list(causes.values())
+
+
+def causes_of(job: JobStatus) -> list[Cause]:
+    """In its latest attempt."""
+    task = job.task
+    logs, starts = (task.job_logs, []) if was_left_out(job) else (task.logs, log_starts(task))
+    return [each._replace(fix=_in_the_original(each.fix, task.run)) for each in diagnose(logs, facts_of(job), starts)]
 
 
 def _reading_order(job: JobStatus) -> tuple[bool, bool]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from hpcjobs.backends import backend_named
 from hpcjobs.core.findings import Place, Refusal, refusal
 from hpcjobs.lifecycle.state import Poll, poll
+from hpcjobs.runs.attempts import log_start
 from hpcjobs.runs.folder import EXIT_STATUS, RECORD, Run
 from hpcjobs.runs.status import UNKNOWN, RunStatus
 from hpcjobs.runs.tasks import Task
@@ -67,6 +68,7 @@ class LogFollower:
         self.on_log, self.rank, self.is_latest_only, self.lines = on_log, rank, is_latest_only, lines
         self.tail = Tail()
         self.status: RunStatus | None = None
+        self.first_attempt = 0  # Of those whose logs are read.
         self.running: list[Task] = []
         self.waiting: deque[Task] = deque()
 
@@ -82,8 +84,10 @@ class LogFollower:
         self.waiting.extendleft(task for task in reversed(first) if task not in started)
 
     def _look_at_all(self, status: RunStatus) -> None:
+        if self.is_latest_only and not self.status and status.last_submission:
+            self.first_attempt = status.last_submission.number
         self.status, self.running, self.waiting = status, [], deque()
-        for job in status.jobs:
+        for job in (job for job in status.jobs if job.task.submission.number >= self.first_attempt):
             has_output = self._read(job.task)
             if not job.is_over:
                 is_waiting = job.state in ("PENDING", UNKNOWN) and not has_output
@@ -95,8 +99,8 @@ class LogFollower:
     def _read(self, task: Task) -> bool:
         """True if there was something new."""
         has_output = False
-        for index, path in enumerate(self.files(task)):
-            start = task.log_offset if self.is_latest_only and not index else 0
+        for path in self.files(task):
+            start = log_start(task, path) if self.is_latest_only else 0
             if self.lines is not None and path not in self.tail.positions:
                 start = max(start, start_of_last_lines(path, self.lines))
             for chunk in self.tail.read(path, start):

@@ -9,6 +9,7 @@ from hpcjobs.backends import Report, latest_tasks
 from hpcjobs.core.findings import Place, Refusal, counted, note, refusal, warning
 from hpcjobs.lifecycle.dispatch import Staged, dispatch, first_queue
 from hpcjobs.lifecycle.state import poll
+from hpcjobs.runs.attempts import keep_log_names
 from hpcjobs.runs.folder import Queued, Run, Submission
 from hpcjobs.runs.status import NO_JOB, TRIAL_NOT_PASSED, JobStatus, RunStatus
 from hpcjobs.runs.tasks import Task
@@ -55,7 +56,7 @@ def left_to_do(status: RunStatus, backend: str | None, report: Report, force: bo
         message = f"this leaves out {counted(len(going), 'job')} that may still succeed"
         report(note("still-active", place, message, "resume again once the run has ended"))
     if any(job.reason == TRIAL_NOT_PASSED for job in unfinished):
-        message = "the run's trial did not pass, and its stored script is now submitted without one"
+        message = "the run's trial did not pass, and `resume` submits its jobs without another"
         fix = f"to try a changed recipe, run `hpcjobs cancel {run.id}` and `hpcjobs submit --try`"
         report(warning("trial", place, message, fix))
     # The number follows what `status` first saw, so that of two resumes at once only one gets it.
@@ -67,6 +68,7 @@ def resume(todo: Resumption, report: Report, change: Staged | None = None) -> Su
     """With the scripts of the run's latest recipe."""
     run = todo.run
     queue = first_queue(run) if todo.jobs is None else _queue_of(run, todo.jobs)
+    keep_log_names([job.task for job in todo.jobs or []])
     submission = dispatch(run, queue, todo.backend, todo.number, report, change=change)
     for task in latest_tasks(run, [submission]) if len(run.changes) > 1 else ():
         _point_to_log(task)
@@ -93,6 +95,8 @@ def _still_active(status: RunStatus, going: list[JobStatus]) -> Refusal:
     if job.doubt:
         message = f"the run may still be going: {job.doubt.reason}"
         fix = f"{job.doubt.fix}; if you are sure that it has ended, run `hpcjobs resume --force {run.id}`"
+    elif all(each.state == "COMPLETING" for each in going):
+        message, fix = "the run is still COMPLETING", "Slurm is ending it; try again in a few seconds"
     else:
         message, fix = f"the run is still {job.state}", f"wait for it, or run `hpcjobs cancel {run.id}` first"
     return refusal("still-active", Place(str(run.path)), message, fix)

@@ -7,17 +7,18 @@ from typing import NamedTuple
 from hpcjobs.checks.suggest import as_value, changes_of, replanned
 from hpcjobs.core.findings import Changes, Finding, Place, counted, note, warning
 from hpcjobs.core.units import UNLIMITED, parse_time
-from hpcjobs.diagnosis import Cause, diagnose
+from hpcjobs.diagnosis import Cause
 from hpcjobs.diagnosis.causes import all_rules
 from hpcjobs.diagnosis.cures import blamed_nodes, cure_of, more_memory
-from hpcjobs.lifecycle.briefs import facts_of
+from hpcjobs.lifecycle.explanation import causes_of
 from hpcjobs.planning.job import Job
 from hpcjobs.planning.plan import Plan
 from hpcjobs.report.advice import enough_memory, lacked_memory, lacked_time, memory_asked, more_time
 from hpcjobs.report.table import Row
 from hpcjobs.report.usage import usage_of
+from hpcjobs.runs.attempts import log_starts
 from hpcjobs.runs.retries import bad_nodes, memory_now
-from hpcjobs.runs.status import UNKNOWN, JobStatus
+from hpcjobs.runs.status import TRIAL_NOT_PASSED, UNKNOWN, JobStatus
 
 _MOST_LOGS_READ = 200  # In each step. Further jobs are judged by their state.
 _UNFINISHED = ("requeues-used", "stopped-for-requeue", "preempted", "cancelled")  # Nothing was wrong with these.
@@ -39,6 +40,9 @@ class _Failure(NamedTuple):
 
 def fixes_for(jobs: list[JobStatus], plan: Plan, given: Collection[str]) -> Iterator[Fix]:
     """For all `jobs` that will be submitted again; a change holds for a whole step. The user sets the keys `given`."""
+    if any(job.reason == TRIAL_NOT_PASSED for job in jobs):
+        message = "the run's trial did not pass, and `--fix` takes no change from a trial"
+        yield Fix(Changes(), warning("no-fix", _PLACE, message, f"see `hpcjobs why {jobs[0].task.run.id}`"))
     rows = [Row(job, {}, {}, usage) for job, usage in zip(jobs, usage_of(jobs), strict=True)]
     for step in dict.fromkeys(job.task.job.step for job in jobs):
         own = [row for row in rows if row.job.task.job.step == step]
@@ -46,8 +50,7 @@ def fixes_for(jobs: list[JobStatus], plan: Plan, given: Collection[str]) -> Iter
         failures: dict[str, list[_Failure]] = {}
         # A job that was cancelled has not failed, and nor has one that waited for another.
         for index, row in enumerate(row for row in own if row.job.state != "CANCELLED"):
-            task = row.job.task
-            causes = diagnose(task.logs, facts_of(row.job), task.log_offset) if index < _MOST_LOGS_READ else []
+            causes = causes_of(row.job) if index < _MOST_LOGS_READ else []
             failure = _Failure(row, causes[0] if causes else None)
             failures.setdefault(_remedy(failure), []).append(failure)
         fixes = [_fix(remedy, alike, own, planned) for remedy, alike in failures.items()]
@@ -143,7 +146,7 @@ def _more(key: str, had: int, wanted: int, planned: list[Job], said: str) -> Fix
 def _excluding(failures: list[_Failure], rows: list[Row], planned: list[Job]) -> Changes:
     blamed = [node for row in rows for node in bad_nodes(row.job.task)]
     for (job, *_), cause in failures:
-        blamed += blamed_nodes(job.task.logs, job.task.log_offset, cause) if cause else []
+        blamed += blamed_nodes(job.task.logs, log_starts(job.task), cause) if cause else []
     nodes = dict.fromkeys([*planned[0].recipe.sbatch.get("exclude", ()), *blamed])
     return Changes({"sbatch.exclude": ",".join(nodes)} if blamed else {})
 

@@ -2,13 +2,14 @@
 
 import copy
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hpcjobs.runs.folder import Run, Submission
 from hpcjobs.runs.labels import read_labels
-from hpcjobs.runs.tasks import Task
+from hpcjobs.runs.tasks import Task, read_status_files
 
 
 class Attempt(NamedTuple):
@@ -62,6 +63,32 @@ def _key(task: Task, path: Path) -> str:
     return str(task.array_index) if path == task.logs[0] else f"{task.array_index}/{path.name}"
 
 
+def log_start(task: Task, path: Path) -> int:
+    """The byte at which the task's attempt starts in one of its logs."""
+    return task.queued.log_offsets.get(_key(task, path), 0)
+
+
+def log_starts(task: Task) -> list[int]:
+    return [log_start(task, path) for path in task.logs]
+
+
+def id_in_log_names(task: Task) -> str | None:
+    """`%j` for a task of an array, which has a job id of its own that only it can tell."""
+    if task.array_index is None or not re.search(r"%\d*[jJ]", f"{task.job.log} {task.job.error_log}"):
+        return None
+    files = read_status_files(task.folder)
+    return files.own_id if files.job_id == task.queued.id else task.queued.own_ids.get(str(task.array_index))
+
+
+def keep_log_names(tasks: list[Task]) -> None:
+    """The next attempt of these tasks replaces the status files that their logs are found by."""
+    known = [(task, own) for task in tasks if (own := id_in_log_names(task))]
+    for task, own in known:
+        task.queued.own_ids[str(task.array_index)] = own
+    for task in {task.submission.number: task for task, _ in known}.values():
+        task.run.update(task.submission)
+
+
 def log_parts(task: Task, later: list[Task], rank: int | None) -> Iterator[LogPart]:
     """`later` are the same job's later attempts, in order. They append to its logs, unless theirs have other names."""
 
@@ -70,5 +97,5 @@ def log_parts(task: Task, later: list[Task], rank: int | None) -> Iterator[LogPa
 
     for path in files(task):
         same = ((each, own) for each in later for own in files(each) if own.resolve() == path.resolve())
-        ends = (each.queued.log_offsets.get(_key(each, own), 0) for each, own in same)
-        yield LogPart(path, task.queued.log_offsets.get(_key(task, path), 0), next(ends, None))
+        ends = (log_start(each, own) for each, own in same)
+        yield LogPart(path, log_start(task, path), next(ends, None))

@@ -90,6 +90,7 @@ class Queued:
     log_offsets: dict[str, int] = field(default_factory=dict)  # The size of each log beforehand, by task.
     abandoned: bool = False  # Slurm refused this job or an earlier one, so it was never queued.
     cluster: str | None = None  # The one that took it, of those that the job names.
+    own_ids: dict[str, str] = field(default_factory=dict)  # By task, where a log's name has `%j`. `resume` keeps them.
 
     @property
     def indices(self) -> Sequence[int | None]:

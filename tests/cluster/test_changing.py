@@ -62,3 +62,11 @@ def test_a_refusal_changes_nothing_and_rivals_queue_one_job(login):
     assert statuses[int(status["set"]["env.N"])] == 0
     assert re.findall("old|new.*", login.hpcjobs("logs", ended.run).out) == ["old", f"new {status['set']['env.N']}"]
     assert [path.name[0] for path in (ended.folder / "attempts").iterdir()] == ["2"]
+
+
+def test_each_attempt_of_a_point_has_the_log_of_its_own_job_id(login):
+    recipe = "sweep: {env.N: [1, 2]}\nenv: {MOST: 1}\nsbatch: {output: '%j.out'}\nrun: echo $N/$MOST; test $N -le $MOST"
+    run = login.complete(recipe).run
+    resumed = login.hpcjobs("resume", run, "--set", "env.MOST=2", "--wait").ok()
+    assert (resumed.out, "/%j.out\n" in resumed.err) == ("2/2\n", True)
+    assert re.findall(r"^\d/\d$", login.hpcjobs("logs", run, "--attempt", "1").ok().out, re.M) == ["1/1", "2/1"]
