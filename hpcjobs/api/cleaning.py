@@ -38,7 +38,7 @@ def clean(
 ) -> Cleaning:
     """Find the ended runs that pass the filters, among `runs` or else all. Remove them only if `confirm` agrees."""
     selection = selection_of(name, state, None, older_than, here)
-    if None in runs or "" in runs or not (runs or any(selection)):
+    if None in runs or "" in runs or not (runs or name or here or selection.needs_states):
         fix = "name runs, or give a filter such as `--state failed` or `--older-than 30d`"
         raise refusal("bad-value", Place("clean"), "nothing says which runs to remove", fix)
     findings: list[Finding] = []

@@ -77,8 +77,9 @@ def list_runs(
     selection, damaged = selection_of(name, state, since, older_than, here), list[Finding]()
     candidates = filter(selection.may_hold, all_runs(damaged))
     found = poll(list(islice(candidates, None if selection.needs_states else limit)))
-    chosen = list(islice(filter(selection.holds, found.runs), limit))
-    return Runs(public_statuses(chosen), as_warnings([*damaged, *found.problems]))
+    chosen = public_statuses(list(islice(filter(selection.holds, found.runs), limit)))
+    damaged += (finding for each in chosen for finding in each.findings)
+    return Runs(chosen, as_warnings([*damaged, *found.problems]))
 
 
 def selection_of(
@@ -114,7 +115,7 @@ def follow(
 ) -> Status:
     """Pass on the run's state and its logs piece by piece: until it has ended, or without `wait` as far as they go.
 
-    `latest_only` leaves out what was printed before the last `resume`.
+    `latest_only` keeps to what the jobs of the last `resume` print.
     """
     opened, damaged = opened_run(run)
     ranks = max((job.ranks for job in opened.record.jobs), default=1)

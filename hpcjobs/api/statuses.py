@@ -68,7 +68,8 @@ def public_statuses(statuses: list[RunStatus]) -> list[Status]:
 
 def _status(status: RunStatus, causes: dict[str | None, str], findings: list[Finding]) -> Status:
     run, jobs = status.run, [public_job(job, causes.get(job.task.id)) for job in status.jobs]
-    return Status(run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *latest_labels(run))
+    labels = latest_labels(run, findings := list(findings))
+    return Status(run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *labels)
 
 
 def public_job(job: JobStatus, cause: str | None = None) -> Job:

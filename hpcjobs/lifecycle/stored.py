@@ -40,12 +40,17 @@ def origin_of(inputs: Inputs) -> Origin:
 
 
 def read_origin(run: Run) -> Origin:
-    origin = Origin(overrides=read_labels(run.files).overrides)
-    with contextlib.suppress(Refusal, KeyError, AttributeError):  # Early runs have none.
-        data = read_record(run.files / ORIGIN)
+    origin, path = Origin(overrides=read_labels(run.files).overrides), run.files / ORIGIN
+    if not os.access(path, os.R_OK):  # Early runs have none.
+        return origin
+    try:
+        data = read_record(path)
         values = {name: str(value) for name, value in data["variables"].items()}
         return origin._replace(file=str(data["file"]), checksum=data["checksum"], variables=values)
-    return origin
+    except (Refusal, KeyError, AttributeError):
+        fix = "restore the file, or remove it to take the values from your present shell"
+        message = "the record of the variables in the run's directives is damaged"
+        raise refusal("damaged-run", Place(str(path)), message, fix) from None
 
 
 def is_edited(origin: Origin) -> bool:

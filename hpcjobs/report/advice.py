@@ -14,7 +14,6 @@ from hpcjobs.runs.silence import hung_for
 _HEADROOM = 1.5
 _WORTH_A_CHANGE = 0.7  # Of what was asked for.
 _LEAST_MINUTES = 5
-_FIX = "; apply it with `hpcjobs resume --fix`"
 
 
 class Suggestion(NamedTuple):
@@ -56,6 +55,10 @@ def enough_memory(rows: list[Row]) -> int:
     return more_memory(max(memory_asked(rows), *((row.usage.memory_used or 0) // 1024**2 for row in rows)))
 
 
+def _how_to_apply(rows: list[Row]) -> str:
+    return f"apply it with `hpcjobs resume {rows[0].job.task.run.id} --fix`"
+
+
 def _completed(rows: list[Row]) -> list[Row]:
     """A job that failed early says nothing of what a good one needs."""
     return [row for row in rows if row.job.state == "COMPLETED"]
@@ -63,7 +66,8 @@ def _completed(rows: list[Row]) -> list[Row]:
 
 def _time(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
     if had := max((row.usage.limit_seconds or 0 for row in rows if lacked_time(row)), default=0):
-        yield "time", short_time(more_time(had)), f"a job ran out of its {short_time(had)}{_FIX}, or use `requeue`"
+        reason = f"a job ran out of its {short_time(had)}; {_how_to_apply(rows)}, or use `requeue`"
+        yield "time", short_time(more_time(had)), reason
         return
     timed = [row.usage for row in _completed(rows) if row.usage.seconds is not None]
     if not timed or any(row.job.restarts for row in rows):
@@ -90,7 +94,8 @@ def _cpus(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
 def _memory(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
     asked = memory_asked(rows)
     if asked and any(map(lacked_memory, rows)):
-        yield "memory", slurm_memory(enough_memory(rows)), f"a job ran out of its {slurm_memory(asked)}{_FIX}"
+        reason = f"a job ran out of its {slurm_memory(asked)}; {_how_to_apply(rows)}"
+        yield "memory", slurm_memory(enough_memory(rows)), reason
         return
     raised = max((memory_now(row.job.task) or 0 for row in rows if row.job.task.job.retries), default=0)
     if raised and raised >= asked:

@@ -35,11 +35,20 @@ def with_settings(rows: list[Row]) -> list[Row]:
             each for each, place in zip(settings, places, strict=True) if place[1] == step and stored[place].settings
         ]
         keys = dict.fromkeys(key for each in own for key in each)
-        differing[step] = [key for key in keys if len({each.get(key) for each in own}) > 1]
-    return [
+        differing[step] = [key for key in keys if _differs(key, own)]
+    rows = [
         _completed(row, stored[place].settings, differing.get(place[1], []), is_compared)
         for place, row in zip(places, rows, strict=True)
     ]
+    columns: dict[str, set[str]] = {step: set() for step in steps}
+    for row in rows:
+        columns[row.job.task.job.step].update(row.values)
+    return [row._replace(value_columns=columns[row.job.task.job.step]) for row in rows]
+
+
+def _differs(key: str, settings: list[dict[str, str]]) -> bool:
+    """A commit that was not recorded may be the same."""
+    return len({each.get(key) for each in settings if key in each or key != "commit"}) > 1
 
 
 def _with_limits_as_set(row: Row, stored: _Stored) -> Row:

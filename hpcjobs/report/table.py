@@ -3,7 +3,7 @@
 import contextlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class Row(NamedTuple):
     settings: Mapping[str, str] = {}  # Those that are not swept, with secrets hidden.
     is_compared: bool = False  # With the jobs of other runs.
     note: str | None = None
+    value_columns: Collection[str] = ()  # Those of all rows of its step.
 
     @property
     def label(self) -> str:
@@ -62,7 +63,7 @@ class Row(NamedTuple):
         place = {"job": job.task.id, "step": job.task.job.step or None, "point": job.task.point}
         outcome = {"state": job.state, "exit_code": job.exit_code, "seconds": seconds and round(seconds, 1)}
         run = {"run": job.task.run.id, "note": self.note} if self.is_compared else {}
-        taken = {*OWN_COLUMNS, *GPU_COLUMNS, *self.values, *run}
+        taken = {*OWN_COLUMNS, *GPU_COLUMNS, *self.values, *self.value_columns, *run}
         metrics = {f"metrics.{key}" if key in taken else key: value for key, value in scalars(self.metrics)}
         return {**run, **place, **self.values, **outcome, **metrics, **self.used}
 
@@ -99,7 +100,7 @@ def read_rows(statuses: list[RunStatus], problems: list[Finding]) -> list[Row]:
 
 
 def _rows_of(status: RunStatus, usages: dict[Path, Usage], problems: list[Finding]) -> list[Row]:
-    rows, files, note = [], result_files(status, problems), read_labels(status.run.path).note
+    rows, files, note = [], result_files(status, problems), read_labels(status.run.path, problems).note
     for job in status.jobs:
         values = {}
         with contextlib.suppress(Refusal, KeyError, TypeError, ValueError):

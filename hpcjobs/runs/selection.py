@@ -1,6 +1,7 @@
 """Choosing runs by name, project, state and age."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -27,7 +28,7 @@ class Selection(NamedTuple):
 
     @property
     def needs_states(self) -> bool:
-        return bool(self.states or self.since or self.older_than)
+        return bool(self.states) or (self.since, self.older_than) != (None, None)
 
     def may_hold(self, run: Run) -> bool:
         """As far as the record tells, so that Slurm is asked about fewer runs."""
@@ -38,10 +39,8 @@ class Selection(NamedTuple):
     def holds(self, status: RunStatus) -> bool:
         if not self.may_hold(status.run) or (self.states and status.state not in self.states):
             return False
-        if not (self.since or self.older_than):
-            return True
-        age = age_of(status)
-        return age >= (self.older_than or 0) and (self.since is None or age <= self.since)
+        is_recent = self.since is None or age_of(status) <= self.since
+        return is_recent and (self.older_than is None or age_of(status) > self.older_than)
 
 
 def age_of(status: RunStatus) -> float:
@@ -66,8 +65,10 @@ def read_age(text: str | None, option: str) -> int | None:
     """It needs a unit: `30` may be meant as days, and would be minutes to Slurm."""
     if text is None:
         return None
+    if re.fullmatch(r"0+[smhdw]", text):  # No time limit can be this.
+        return 0
     seconds = parse_time(text) if text[:1].isdecimal() and text[-1].isalpha() else None
     if seconds is None:
-        fix = "write a number above 0 with a unit, like `90m`, `12h`, `30d` or `2w`"
+        fix = "write a number with a unit, like `90m`, `12h`, `30d` or `2w`"
         raise refusal("bad-value", Place(option), f"`{text}` is not an age", fix)
     return seconds

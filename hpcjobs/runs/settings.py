@@ -17,7 +17,8 @@ _SECRET_IN_TEXT = re.compile(
     re.IGNORECASE,
 )
 _VARIABLE = re.compile(r"(?:^|\.)env\.|^(?:steps\.[^.]+\.)?(?:sweep|sbatch\.export|srun\.export)$")
-_HARMLESS = re.compile(r"[-+]?(?:\d{1,7}(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|true|false|yes|no|on|off|", re.IGNORECASE)
+_SECRET_WORD = re.compile(rf"(?:{_SECRET}|(?<![a-z])(?:key|pat|pwd|cookie))(?![a-z])", re.IGNORECASE)
+_RANDOM_TEXT = re.compile(r"[a-z]{20}|(?=[a-z]*\d)[a-z\d]{12}", re.IGNORECASE)
 
 
 def leaves(tree: Mapping, prefix: str = "") -> Iterator[tuple[str, Node]]:
@@ -33,8 +34,9 @@ def text_of(node: Node) -> str:
 
 
 def without_secrets(key: str, text: str) -> str:
-    """A variable of any name may hold a token, so it is shown only if it is a number or a switch."""
-    if _SECRET_KEY.search(key) or (_VARIABLE.search(key) and not _HARMLESS.fullmatch(text)):
+    """A variable of any name may hold a token, so its value is judged too."""
+    is_suspect = _VARIABLE.search(key) and (_SECRET_WORD.search(f"{key} {text}") or _RANDOM_TEXT.search(text))
+    if is_suspect or _SECRET_KEY.search(key):
         return HIDDEN
     return _SECRET_IN_TEXT.sub(lambda found: (found[1] or found[2]) + HIDDEN, text)
 

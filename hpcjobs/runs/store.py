@@ -11,6 +11,7 @@ from hpcjobs.core.locations import home
 from hpcjobs.runs.folder import RECORD, Run
 
 _BEING_MADE_SECONDS = 60
+_DATE_DIGITS = 8
 
 
 def index_folder() -> Path:
@@ -87,8 +88,8 @@ def find_run(reference: str | None, damaged: list[Finding]) -> Run | None:
 
 
 def _by_prefix(prefix: str) -> Run | None:
-    """Digits alone are a job id, so that a mistyped one never names a run."""
-    names = [name for name in run_names() if name.startswith(prefix)] if "-" in prefix else []
+    """Fewer digits than a date are a job id, so that a mistyped one never names a run."""
+    names = [name for name in run_names() if name.startswith(prefix)] if len(prefix) >= _DATE_DIGITS else []
     if len(names) > 1:
         listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
         message = f"the ids of {len(names)} runs start with `{prefix}`: {listed}"
@@ -106,4 +107,6 @@ def no_such_run(reference: str | None) -> Refusal:
         return refusal("unknown-run", place, "there are no runs yet", "start one with `hpcjobs submit RECIPE`")
     similar = nearest(reference, run_names()[:200], cutoff=0.8)
     fix = f"did you mean `{similar}`?" if similar else "`hpcjobs status` lists the recent runs"
+    if reference and any(name.startswith(reference) for name in run_names()):
+        fix += "; the start of an id needs at least its date"
     return refusal("unknown-run", place, f"no run has the id, name or job id `{reference}`", fix)

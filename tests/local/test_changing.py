@@ -421,7 +421,7 @@ def test_fix_gives_each_step_its_own_change(project, monkeypatch):
         "steps.small.memory": "3G",
         "steps.large.memory": "64000M",
         "steps.by_cpu.sbatch.mem": "2G",
-        "steps.locale.env.LC_ALL": "***",
+        "steps.locale.env.LC_ALL": "C.UTF-8",
     }
     assert "division by zero" in said["no-fix"]
     assert [job.step for job in api.status(run).jobs if job.state == "COMPLETED"] == ["locale"]
@@ -439,6 +439,25 @@ def test_fix_starts_from_the_sites_default_and_lets_unfinished_work_go_on(projec
     )
     assert "needs no change" in again(api.resume, run, fix=True)[1]["fix"]
     assert len(api.attempts(run)) == 2
+
+
+def test_only_the_latest_attempt_is_followed_and_diagnosed(project):
+    project.write("work.sh", """test $N = 1 && echo done || { echo "$ERROR" >&2; false; }""")
+    recipe = (
+        "sweep: {env.N: [1, 2]}\nenv: {ERROR: MemoryError}\nmemory: 1G\nsbatch: {error: '%a.err'}\nrun: bash work.sh"
+    )
+    run, printed = submit(project, recipe), []
+    api.resume(run, overrides=["env.ERROR=KeyError"], notify=[].append)
+    status = api.follow(run, latest_only=True, on_log=lambda _, chunk: printed.append(chunk))
+    assert re.findall(b"done|\\w+Error", b"".join(printed)) == [b"KeyError"]
+    assert "memory" not in f"{status.jobs[1].cause} {[each.cause for each in api.why(run).causes]}"
+    assert "no-fix" in refused(run, fix=True)
+
+
+def test_a_damaged_record_of_variables_is_not_replaced_by_the_shells(project):
+    run = submit(project, GATED)
+    (run.dir / "hpcjobs-origin.json").write_text("{")
+    assert "damaged-run" in refused(run, "env.RATE=2")
 
 
 def test_fix_excludes_the_node_that_failed(project):

@@ -60,13 +60,21 @@ def test_status_shows_time_nodes_what_was_set_and_the_note_but_no_token(project)
     assert (api.status().note, api.status().overrides) == ("better", run["set"])
     for damaged in ("", "[]", '{"format": 1}', '{"format": 1, "overrides": 3, "note": []}'):
         labels.write_text(damaged)
-        assert (api.status().overrides, api.status().note) == ({}, None)
+        for found in (api.status(), api.list_runs(), api.report()):
+            assert [(each.severity, each.file) for each in found.findings] == [("warning", str(labels))]
+    labels.unlink()
+    assert (api.status().overrides, api.status().note, api.status().findings) == ({}, None, [])
 
 
 @pytest.mark.parametrize(
     ("key", "text", "shown"),
     [
-        ("env.X", "sesame", "***"),
+        ("env.MODEL", "Llama-2-7b-chat-hf", "Llama-2-7b-chat-hf"),
+        ("env.TOKENIZERS_PARALLELISM", "false", "false"),
+        ("env.WANDB_KEY", "sesame", "***"),
+        ("env.SECRET_OF_MINE", "sesame", "***"),
+        ("env.X", "3f2b8c1e-9d4a-4e7b-a1c5-6b0e2d9f7a38", "***"),
+        ("sweep", '[{"env.PAT": "sesame"}]', "***"),
         ("env.PIN", "12345678901234", "***"),
         ("env.DB_PASSWORD", "1234", "***"),
         ("steps.train.env.X", TOKEN, "***"),
@@ -95,7 +103,7 @@ def test_filters_prefixes_and_cancelling_several(project, monkeypatch):
 
     assert listed("--name", "train*") == listed("--state", "failed,Completed") == [old.id, failed.id]
     assert (listed("--since", "2d"), listed("--older-than", "1w")) == ([failed.id, *going], [old.id])
-    assert listed("--here") == going
+    assert (listed("--here"), listed("--older-than", "0d")) == (going, [old.id, failed.id])
     assert [each.run for each in api.list_runs(1, state="completed").runs] == [old.id]
     assert "no run matches" in hpcjobs("status", "--name", "train")
     assert "did you mean `FAILED`?" in hpcjobs("status", "--state", "faild", status=1)
@@ -105,12 +113,16 @@ def test_filters_prefixes_and_cancelling_several(project, monkeypatch):
     assert "give more of the id" in hpcjobs("cancel", failed.id[:9], status=1)
     said = hpcjobs("cancel", going[0][:19], "nonesuch", going[1], status=1)
     assert (said.count("cancelled 1 job"), listed("--state", "cancelled")) == (2, going)
+    last = api.resume(going[0])
+    said = hpcjobs("cancel", *going, "--json")
+    assert json.loads(said[said.index("{") :]) == {"jobs": [{"id": last.job_ids[0], "run": last.id}]}
 
 
-def test_tail_prints_the_last_lines_and_digits_are_never_the_start_of_an_id(project):
+def test_tail_prints_the_last_lines_and_the_start_of_an_id_needs_its_date(project):
     run = ended(project, "run: seq 100")
     assert (hpcjobs("logs", "--tail", "2"), hpcjobs("logs", "-f", "-n", "1")) == ("99\n100\n", "100\n")
-    assert "no run has" in hpcjobs("logs", run.id[:8], status=1)
+    assert api.status(run.id[:8]).run == run.id
+    assert "needs at least its date" in hpcjobs("logs", run.id[:7], status=1)
 
 
 @pytest.mark.parametrize("text", [b"", b"\n", b"a", b"one\n\nthree, long\nfour", b"one\r\ntwo\nthree\n\n"])
@@ -195,3 +207,9 @@ def test_a_report_compares_runs_by_the_settings_that_differ(project):
 
     (first.dir / "recipe.yaml").unlink()
     assert "time" not in api.report(first, second).columns
+
+
+def test_a_metric_never_lands_in_the_column_of_another_runs_setting(project):
+    recipe = """run: echo '{"time":7}' >$HPCJOBS_RUN_DIR/metrics.json"""
+    report = api.report(ended(project, recipe), ended(project, recipe, "time=5m"))
+    assert [(row.get("time"), row["metrics.time"]) for row in report.rows] == [(None, 7), ("5m", 7)]
