@@ -81,9 +81,14 @@ def _configured_host(config: Config, parameters: Mapping[str, Any]) -> str | Non
     from hpcjobs.slurm.environment import cluster_name, is_login_node
 
     hosts = config.cluster_hosts
-    names = (_profile_name(each, config) for each in (_named_cluster(parameters), config.default_cluster))
+    named = _named_cluster(parameters)
+    names = (_profile_name(each, config) for each in (named, config.default_cluster))
     only = next(iter(hosts)) if len(hosts) == 1 and config.default_cluster is None else None
     name = next((name for name in names if name in hosts), only)
+    if name is None and config.default_cluster and not named and not is_login_node():
+        from hpcjobs.spec.load import load_profile
+
+        load_profile(config.default_cluster)  # With a misspelt name, `status` would find no runs here.
     if name is None or (is_login_node() and name.replace("-", "").lower() == (cluster_name() or "").replace("-", "")):
         return None
     return hosts[name]

@@ -123,6 +123,7 @@ def test_init_keeps_a_recipe_and_adds_the_host(laptop):
 @pytest.mark.parametrize(
     ("config", "said"),
     [
+        ("default_cluster: lan\nclusters: {lab: {host: far}}", "did you mean `lab`?"),
         ("host: far", "write it under its cluster"),
         ("clusters: {lab: {host: ssh far}}", "what you type after `ssh`"),
         ("clusters: {lab: {host: far}}\nhosts: {far: {set-up: x}}", "did you mean `setup`?"),
