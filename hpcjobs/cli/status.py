@@ -1,7 +1,7 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import click
@@ -116,8 +116,8 @@ def _size(jobs: list[api.Job]) -> tuple[object, object]:
     return None if seconds is None else slurm_time(seconds), nodes
 
 
-def _overrides(status: "api.Status | api.Attempt") -> str:
-    return " ".join(f"{key}={value}" for key, value in status.overrides.items())
+def _overrides(status: "api.Status | api.Attempt", earlier: Mapping[str, str] = {}) -> str:
+    return " ".join(f"{key}={value}" for key, value in status.overrides.items() if earlier.get(key) != value)
 
 
 def _run_row(status: api.Status) -> tuple[object, ...]:
@@ -148,9 +148,12 @@ def _last_output(jobs: list[api.Job]) -> str | None:
     return f"last output {'up to ' if ages[1:] else ''}{age} ago"
 
 
-def _attempt_row(attempt: "api.Attempt", status: api.Status) -> tuple[object, ...]:
-    scripts = " ".join(str(path.relative_to(status.dir)) for path in dict.fromkeys(attempt.scripts))
-    return attempt.number, one_line(",".join(attempt.job_ids)), one_line(_overrides(attempt)), one_line(scripts)
+def _attempt_rows(status: api.Status) -> Iterator[tuple[object, ...]]:
+    earlier: Mapping[str, str] = {}
+    for attempt in status.attempts:
+        scripts = " ".join(str(path.relative_to(status.dir)) for path in dict.fromkeys(attempt.scripts))
+        yield attempt.number, *map(one_line, (",".join(attempt.job_ids), _overrides(attempt, earlier), scripts))
+        earlier = attempt.overrides
 
 
 def _print_run(status: api.Status) -> None:
@@ -172,7 +175,7 @@ def _print_run(status: api.Status) -> None:
     if rows:
         print_table(("JOB", "STATE", "EXIT", "RESTARTS", "ELAPSED", "NODES", "NOTE", "LOG"), rows)
     if len(status.attempts) > 1:
-        print_table(("ATTEMPT", "JOB", "SET", "SCRIPT"), (_attempt_row(each, status) for each in status.attempts))
+        print_table(("ATTEMPT", "JOB", "SET", "SCRIPT"), _attempt_rows(status))
     for line in retry_lines(status):
         click.echo(line)
     if len(jobs) < len(status.jobs):

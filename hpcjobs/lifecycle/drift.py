@@ -24,7 +24,7 @@ def drift(run: Run, jobs: list[JobStatus], is_renewed: bool, command: str) -> It
         yield note("source-changed", Place(origin.file), message, "give each change with `--set`")
     if not run.record.has_snapshot and (is_renewed or command == "rerun"):
         yield note("snapshot", place, "the run has no snapshot, so the job takes the code as it is now", "")
-    if run.record.has_snapshot and not is_renewed:
+    if run.record.has_snapshot and not is_renewed and os.path.isdir(source_of(run)):
         with contextlib.suppress(Refusal, OSError):  # A colleague's source may be closed.
             if changed := [path for path in changed_in_source(run) if path != Path(origin.file)]:
                 root = source_of(run)

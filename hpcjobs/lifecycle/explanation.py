@@ -24,6 +24,8 @@ def explained(status: RunStatus) -> list[Cause]:
     causes: dict[str, Cause] = {}
     for job in troubled[:_MOST_JOBS_READ]:
         for cause in causes_of(job):
+            if cause.file is None and status.jobs[1:]:  # No log's name tells which job it is.
+                cause = cause._replace(evidence=f"job {job.task.id}: {cause.evidence}")
             causes.setdefault(cause.cause, cause)
     for trial in filter(None, {job.task.submission.trial for job in troubled if job.reason == TRIAL_NOT_PASSED}):
         with suppress(Refusal):  # Its folder may have been removed.

@@ -11,7 +11,7 @@ import pytest
 
 from hpcjobs import api
 from hpcjobs.backends import NotQueuedError
-from hpcjobs.runs.folder import write_record
+from hpcjobs.runs.folder import read_record, write_record
 from hpcjobs.runs.retries import RETRIES, Start
 from tests.local.test_projects import pixi_project, workspace  # noqa: F401
 from tests.support import until
@@ -75,6 +75,8 @@ def test_each_attempt_keeps_its_recipe_script_and_log(project, tmp_path):
     assert all(api.render(each.recipe, check=False) == each.scripts[0].read_text() for each in attempts)
     assert attempts[1].overrides == {"time": "5m", "env.RATE": "0", "memory": "1G"}
     assert api.status(run).overrides == {"env.RATE": "2", "memory": "1G"}
+    listed = [line.split()[2:-1] for line in project.hpcjobs("status", run.id).ok().out.splitlines()[-4:]]
+    assert [sorted(each) for each in listed] == [["time=5m"], ["env.RATE=0", "memory=1G"], ["-"], ["env.RATE=2"]]
 
 
 def test_an_attempts_ranks_and_errors_are_read_alone(project):
@@ -269,8 +271,8 @@ def test_rerun_needs_only_the_snapshot(project, tmp_path, monkeypatch):
     run = submit(project, "snapshot: true\nrun: bash train.sh\n")
     monkeypatch.chdir(tmp_path)
     shutil.rmtree(project.folder)
-    new = api.rerun(run, notify=[].append)
-    assert (new.wait(), api.logs(new)) == ("COMPLETED", "old\n")
+    state, said = again(api.rerun, run)
+    assert (state, api.logs(), "source-changed" in said) == ("COMPLETED", "old\n", False)
 
 
 def test_the_checks_read_the_code_that_will_run(project):
@@ -454,6 +456,11 @@ def test_only_the_latest_attempt_is_followed_and_diagnosed(project):
     assert "no-fix" in refused(run, fix=True)
 
 
+def test_why_names_the_point_that_failed_without_output(project):
+    run = submit(project, "sweep: {env.N: [1, 2]}\nrun: test $N = 1")
+    assert api.why(run).causes[0].evidence.startswith(f"job {api.status(run).jobs[1].id}: ")
+
+
 def test_a_damaged_record_of_variables_is_not_replaced_by_the_shells(project):
     run = submit(project, GATED)
     (run.dir / "hpcjobs-origin.json").write_text("{")
@@ -484,6 +491,15 @@ def test_fix_keeps_what_the_retries_had_changed(project, last_words, given, memo
         assert "memory: 3G" in project.hpcjobs("report", run.id).ok().out
     again(api.resume, run, *given, fix=True)
     assert [api.status(run).overrides[key] for key in ("memory", "sbatch.exclude")] == [memory, excluded]
+
+
+def test_fix_does_not_submit_a_run_whose_trial_failed(project):
+    trial, run = submit(project, "run: 'false'"), submit(project, "run: 'false'")
+    (run.dir / "cancelled").touch()
+    record = run.dir / "submissions/1.json"
+    write_record(record, {**read_record(record), "trial": str(trial.dir)})
+    assert api.status(run).jobs[0].reason == "TrialNotPassed"
+    assert "no-fix" in refused(run, fix=True)
 
 
 def test_fix_submits_nothing_that_would_fail_as_before(project):
