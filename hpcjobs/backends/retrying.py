@@ -17,7 +17,7 @@ from hpcjobs.slurm.requeuing import job_field, update
 
 _PACKAGES = Path(__file__).parents[2]
 _OWN_DISK = re.compile(r"/(tmp|var/tmp|dev/shm|run)/")
-_BY_HAND = "after a fault, run `hpcjobs resume --fix`"
+_BY_HAND = "after a fault, run `hpcjobs resume RUN --fix`"
 
 
 def prepare(run: Run, report: Report) -> None:

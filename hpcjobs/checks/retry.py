@@ -17,7 +17,7 @@ def check_retry(job: Job, retry: Retry) -> Iterator[Finding]:
             yield error("requeue-conflict", place(key), message, "remove it", Changes({key: None}))
     if "requeue" in job.cluster.forbid:
         message = f"cluster {job.cluster.name} does not let jobs be requeued, so this one will not be retried"
-        yield warning("retry-unavailable", place("retry"), message, "after a fault, run `hpcjobs resume --fix`")
+        yield warning("retry-unavailable", place("retry"), message, "after a fault, run `hpcjobs resume RUN --fix`")
     if job.directives.get("error", recipe.output) == "/dev/null":
         key = "sbatch.error" if "error" in job.directives else "output"
         message = "the job's errors go to /dev/null, so their cause cannot be found and the job will not be retried"
