@@ -36,6 +36,13 @@ class _PythonLoader(yaml.SafeLoader):
         """The scanner finds a value's end with this, and takes the value itself from the original."""
         return self.scanned[self.pointer + index]
 
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        try:
+            return super().scan_flow_scalar(style)
+        except (ValueError, OverflowError):
+            mark, problem = self.get_mark(), "found invalid Unicode character escape code"
+            raise yaml.scanner.ScannerError("while parsing a quoted scalar", mark, problem, mark) from None
+
 
 _LOADER = getattr(yaml, "CSafeLoader", _PythonLoader)
 

@@ -85,6 +85,11 @@ def test_a_recipe_reads_the_same_there_without_libyaml(laptop):
     assert all(text in script for text in ("--time=01:00:00", "a?b", "b?"))
 
 
+def test_an_escape_beyond_unicode_is_a_syntax_error_there_too(laptop):
+    (laptop.folder / "job.yaml").write_text('time: 1h\nrun: "echo \\UFFFFFFFF"\n')
+    assert "job.yaml:2: error: " in laptop.there("render", "job.yaml").err
+
+
 def test_a_finding_names_the_line_of_the_file_on_the_laptop(laptop):
     laptop.configure("clusters:\n  lumi:\n    host: other\n  lab:\n    host: far\n    time: soon\n")
     assert f"{laptop.home}/config.yaml:6: error: `time`" in laptop.there("render", "job.yaml").err
