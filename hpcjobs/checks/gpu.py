@@ -14,6 +14,7 @@ from hpcjobs.planning.gpus import GpuCandidate, GpuChooser
 from hpcjobs.planning.installed_torch import names_environment
 from hpcjobs.planning.job import Job
 from hpcjobs.planning.launchers import RANK_LAUNCHERS
+from hpcjobs.runtime.precision import a_card
 from hpcjobs.slurm.gpu_binding import Binding, binding_of
 from hpcjobs.slurm.options import option_values
 
@@ -36,7 +37,7 @@ def _on_cards(
     other = _other_card(job)
     if len(bad) < len(_candidates(job)):
         names = ", ".join(dict.fromkeys(candidate.gpu.title for candidate in bad))
-        found = found._replace(severity="warning", message=f"the job may land on a {names}: {found.message}")
+        found = found._replace(severity="warning", message=f"the job may land on {a_card(names)}: {found.message}")
         if other:
             fix = f"name a card that works with {other.worded(wording)}; or {found.fix}"
             found = found._replace(fix=fix, changes=other.changes)
@@ -68,7 +69,7 @@ def precision_unsupported(job: Job, wording: Wording) -> Iterator[Finding]:
     def finding(candidate: GpuCandidate) -> Finding:
         fault = cards.precision_fault("bf16", candidate)
         assert fault is not None
-        there = f"{fault.best} on a {candidate.gpu.title}"
+        there = f"{fault.best} on {a_card(candidate.gpu.title)}"
         if argument is None:
             fix = f"use `precision: auto` ({there})"
             return error("precision-unsupported", recipe.origins.place("precision"), str(fault), fix, automatic)
@@ -128,7 +129,7 @@ def torch_without_kernels(job: Job, wording: Wording) -> Iterator[Finding]:
     def finding(candidate: GpuCandidate) -> Finding:
         card, kernels = candidate.gpu.card, kernels_of(build)
         target = card.gfx or "compute capability {}.{}".format(*card.capability or ())
-        message = f"{_named(build)} has no kernels for a {card.name} ({target})"
+        message = f"{_named(build)} has no kernels for {a_card(card.name)} ({target})"
         is_sure = card.gfx is not None or kernels is None or kernels.verified
         message += "" if is_sure else ", according to an unverified list"
         return (error if is_sure else warning)("torch-no-kernels", _build_place(job), message, _install(job, wording))
@@ -175,7 +176,7 @@ def driver_too_old(job: Job, wording: Wording) -> Iterator[Finding]:
 def other_gpus_than_asked(job: Job, wording: Wording) -> Iterator[Finding]:
     wanted, place = job.request.gpus, job.recipe.origins.place("gpus")
     if unwanted := [candidate.gpu.title for candidate in _candidates(job) if not candidate.is_wanted]:
-        message = f"Slurm cannot be told which card to give here, so the job may get a {unwanted[0]}"
+        message = f"Slurm cannot be told which card to give here, so the job may get {a_card(unwanted[0])}"
         fix = "choose the nodes with " + wording.either("`sbatch: {nodelist: ...}`", "`#SBATCH --nodelist=...`")
         yield warning("gpu-not-guaranteed", place, message, fix)
     if 0 < (most := max((candidate.nodes.gpu_count for candidate in _candidates(job)), default=0)) < wanted.count:
@@ -191,7 +192,7 @@ def uncertain_gpu_memory(job: Job, wording: Wording) -> Iterator[Finding]:
     small = [each.gpu for each in _candidates(job) if each.is_wanted and min(each.gpu.sizes, default=0) < (least or 0)]
     if not least or not (small or not (_candidates(job) or job.choice.tried)):
         return
-    card = f"a {small[0].title}" if small else "the GPU"
+    card = a_card(small[0].title) if small else "the GPU"
     if small and small[0].sizes_verified and 0 < (largest := max(small[0].sizes, default=0)) < least:
         message = f"{card} has at most {slurm_memory(largest)}, and the job needs {slurm_memory(least)}"
         yield error("gpu-unavailable", place, message, "name a larger card, or lower `min_memory`")

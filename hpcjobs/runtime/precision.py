@@ -21,6 +21,11 @@ class Card(NamedTuple):
     gfx: str | None = None
 
 
+def a_card(name: str) -> str:
+    """The name with its article. Capitals are read letter by letter: an H100, but a Radeon."""
+    return f"an {name}" if re.match(r"[AEIOaeio]|[FHLMNRSX][A-Z0-9]|[fhlmnrsx]\d", name) else f"a {name}"
+
+
 class Choice(NamedTuple):
     precision: str
     reason: str
@@ -45,7 +50,7 @@ def choose_precision(asked: str, card: Card | None) -> Choice:
         raise UnsupportedPrecision("precision fp16 needs a GPU, and this job runs on the CPU", best.precision)
     # torch.cuda.is_bf16_supported() is no help: from 2.3 it says True for cards that only emulate bf16.
     if card is not None and asked == "bf16" and card.capability is not None and card.capability < _FIRST_BF16:
-        message = f"precision bf16 needs compute capability 8.0, and a {card.name} has {_dotted(card.capability)}"
+        message = f"precision bf16 needs compute capability 8.0, and {a_card(card.name)} has {_dotted(card.capability)}"
         raise UnsupportedPrecision(message, best.precision)
     return Choice(asked, "it was asked for")
 

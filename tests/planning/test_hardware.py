@@ -1,6 +1,7 @@
 import pytest
 
 from hpcjobs.hardware.builds import driver_suffices, kernels_of, parse_build
+from hpcjobs.runtime.precision import a_card
 
 SPELLINGS = {
     "k20": ["Tesla K20m", "Tesla K20Xm", "k20c"],
@@ -117,3 +118,8 @@ def test_nothing_is_claimed_of_a_build_that_is_not_listed():
 )
 def test_drivers(driver, build, suffices):
     assert driver_suffices(driver, parse_build(build)) == suffices
+
+
+@pytest.mark.parametrize("words", ["an A100", "an H100", "an MI250X", "an NVIDIA L4", "a K80", "a Radeon VII", "a T4"])
+def test_a_card_gets_the_article_that_its_name_is_read_with(words):
+    assert a_card(words.partition(" ")[2]) == words

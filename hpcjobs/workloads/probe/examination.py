@@ -10,6 +10,7 @@ import torch
 
 from hpcjobs.runtime import compat, devices
 from hpcjobs.runtime.errors import JobError, failure, first_line
+from hpcjobs.runtime.precision import a_card
 
 from .convolution import Convolution
 from .facts import Facts, Gpu
@@ -110,7 +111,7 @@ def _prove_kernels(gpu: Gpu, facts: Facts, device: torch.device) -> None:
         gpu.has_kernels = False
         held = f" (it has {' '.join(facts.kernels)})" if facts.kernels else ""
         raise failure(
-            f"torch {facts.torch} has no kernels for {device}, a {gpu.name} of capability {gpu.capability}{held}",
+            f"torch {facts.torch} has no kernels for {device}, {a_card(gpu.name)} of capability {gpu.capability}{held}",
             "use a torch build that has kernels for this card; `hpcjobs check` names one",
         ) from None
     gpu.has_kernels = True
