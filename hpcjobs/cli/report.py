@@ -56,7 +56,9 @@ def command(
     elif html is None:
         click.echo(result.as_text())
         if all(row.get("cpu_percent") is None for row in result.rows):
-            tell("CPU and memory use are not known: the jobs are too short or have not ended, or accounting is off")
+            tell(
+                "CPU and memory use are not known: that needs Slurm's accounting, and an ended job that it has sampled"
+            )
 
 
 def on_laptop(channel: "LoginNode", message: "Message") -> None:
