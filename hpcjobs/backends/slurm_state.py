@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from hpcjobs.backends.slurm_view import SlurmView
+from hpcjobs.runs.attempts import log_start
 from hpcjobs.runs.folder import Submission
 from hpcjobs.runs.packs import point_status
 from hpcjobs.runs.status import NO_JOB, SETTLING_SECONDS, UNANSWERED, UNKNOWN, Doubt, JobStatus, StoredRun, not_known
@@ -113,7 +114,8 @@ def _unlisted_or_ended(
     status = JobStatus(task, UNKNOWN, files.exit_code, files.restarts)
     if files.exit_code == 0:
         return status._replace(state="COMPLETED")
-    ending = ending_in_log(task.job_logs[-1], 0 if task.job.pack else task.log_offset) if files.job_id else None
+    log = task.job_logs[-1]
+    ending = ending_in_log(log, 0 if task.job.pack else log_start(task, log)) if files.job_id else None
     # Slurm may have requeued a job that it ended itself, and only the controller knows.
     is_proved = files.exit_code not in (None, SIGNALLED) and not _may_return(task, ending)
     if not is_proved and (found := doubt()):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from hpcjobs.runs.attempts import log_start
 from hpcjobs.runs.folder import Queued, Run, Submission
 from hpcjobs.runs.status import UNKNOWN, Endings, JobStatus
 from hpcjobs.runs.tasks import Task, pack_of, ran_out_of_memory
@@ -105,7 +106,7 @@ def _with_memory_named(task: Task, own: Progress, kept: Endings) -> str:
         return own.state
     if state in ("FAILED", "OUT_OF_MEMORY") and figures == [own.number, own.restarts]:
         return str(state)
-    return "OUT_OF_MEMORY" if ran_out_of_memory(task.logs[0], task.log_offset) else "FAILED"
+    return "OUT_OF_MEMORY" if ran_out_of_memory(task.logs[0], log_start(task, task.logs[0])) else "FAILED"
 
 
 def point_usage(job: JobStatus) -> Usage | None:

@@ -177,10 +177,6 @@ class Task(NamedTuple):
             return self.logs if rank == 0 else []
         return [self.folder / "ranks" / f"{rank}.{suffix}" for suffix in ("log", "err")]
 
-    @property
-    def log_offset(self) -> int:
-        return self.queued.log_offsets.get(str(self.array_index), 0)
-
 
 def _with_unknown_fields_found(path: Path) -> Path:
     """A name may hold what only Slurm knows, such as the node."""

@@ -55,6 +55,17 @@ def test_states_stay_right_after_slurm_has_forgotten_the_jobs(bare_login):
     assert "time limit" in first_cause(login, runs["TIMEOUT"])
 
 
+def test_a_forgotten_job_does_not_take_its_state_from_an_earlier_attempts_error_log(bare_login):
+    login = bare_login
+    late = "echo '*** JOB 1 ON cpu1 CANCELLED AT 2026-01-10T15:27:25 DUE TO TIME LIMIT ***' >&2; exit 1"
+    login.write("work.sh", late)
+    run = login.complete("sbatch: {error: errors.log}\nrun: bash work.sh\n").run
+    login.write("work.sh", "exit 3")
+    (job,) = login.hpcjobs("resume", run, "--json").ok().json["jobs"]
+    until(lambda: job["id"] not in login.sh("squeue -h -t all -o %i").split(), seconds=200)
+    assert login.status(run)["state"] == "FAILED"
+
+
 @on_every_slurm
 def test_accounting_answers_for_a_job_that_the_controller_forgot(login):
     submitted = login.submit(LATER)
