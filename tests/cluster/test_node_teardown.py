@@ -36,7 +36,8 @@ def test_it_runs_on_every_node_after_a_failure_and_before_teardown(login):
 def test_in_a_cancelled_job_it_runs_once_the_program_has_saved(login):
     # SIGTERM may come twice, and the first rank to exit may end the other.
     save = 'trap "" TERM; sleep 2 || sleep 2; echo saved >>events; sleep 2; exit 0'
-    run = f"trap '{save}' TERM; echo up >>events; sleep 100 & wait"
+    # Slurm may end the sleep before it signals the shell, which must then still be there.
+    run = f"trap '{save}' TERM; echo up >>events; while :; do sleep 1 & wait; done"
     submitted = login.submit(RECIPE + f"    run: {run}\n")
     until(lambda: events(login) == ["up"] * 2)
     login.hpcjobs("cancel", submitted["run"]).ok()
