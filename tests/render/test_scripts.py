@@ -85,7 +85,7 @@ def test_pyxis_options_go_to_srun(project):
     """No Pyxis can run here, so a stand-in for srun shows what it would be given."""
     script = project.render("""
         gpus: 1
-        container: {runtime: pyxis, image: "nvcr.io#nvidia/pytorch:24.05-py3", binds: [/data, "/a:/b:ro"]}
+        container: {runtime: pyxis, image: "registry.example.org#nvidia/pytorch:24.05-py3", binds: [/data, "/a:/b:ro"]}
         env: {SEED: 1}
         run: python a.py
     """)
@@ -97,7 +97,7 @@ def test_pyxis_options_go_to_srun(project):
         f"PATH=$PWD/bin:$PATH bash job.sh --run-dir={here}/run", shell=True, text=True
     ).split("\n")
     assert given[0] == "all"
-    assert "--container-image=nvcr.io#nvidia/pytorch:24.05-py3" in given
+    assert "--container-image=registry.example.org#nvidia/pytorch:24.05-py3" in given
     assert f"--container-mounts={here}:{here},{here}/run:{here}/run,/data:/data,/a:/b:ro" in given
     assert f"--container-workdir={here}" in given
     assert "--container-env=MASTER_ADDR,MASTER_PORT,OMP_NUM_THREADS,PYTHONUNBUFFERED,SEED" in given
