@@ -55,6 +55,16 @@ def _encoding(data: bytes) -> str:
     return "utf-16-be" if data[0:3:2] == b"\0\0" else "utf-8-sig"
 
 
+def tail_of(log: Path, start: int, most_bytes: int) -> str:
+    """What follows the byte `start`, or the end of that. Empty if the log cannot be read."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(start, file.seek(0, os.SEEK_END) - most_bytes))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> None:
     """A file that is replaced does not become more open."""
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content

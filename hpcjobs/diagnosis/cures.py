@@ -1,14 +1,13 @@
 """What a new attempt needs in order to do better. The key `cure` in known/*.ini says which causes have one."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from hpcjobs.core.files import tail_of
 from hpcjobs.core.units import divide_up
 from hpcjobs.diagnosis.causes import Cause, Role, all_rules
 from hpcjobs.diagnosis.evidence import Evidence
-from hpcjobs.diagnosis.rank import Offsets, by_log
 from hpcjobs.slurm.values import BadHostList, expand_hosts
 
 _TAIL_BYTES = 1024 * 1024
@@ -44,13 +43,12 @@ def more_memory(mib: int) -> int:
 
 
 def blamed_nodes(
-    logs: Sequence[Path], offset: Offsets, cause: Cause, nodes: Sequence[str] = (), ranks: int = 0
+    logs: Sequence[Path], starts: Sequence[int], cause: Cause, nodes: Sequence[str] = (), ranks: int = 0
 ) -> list[str]:
     """Where a cause with the cure `node` arose; empty if nothing tells. `nodes` and `ranks` are the job's, if known."""
     if len(nodes) == 1:
         return list(nodes)
-    ends = (log_end(log, by_log(offset).get(index, 0)) for index, log in enumerate(logs))
-    text = "\n".join(end.rpartition("hpcjobs: start ")[2] for end in ends)
+    text = "\n".join(end.rpartition("hpcjobs: start ")[2] for end in log_ends(logs, starts))
     if (named := failed_nodes(text)) or cause.id == "node-failure":
         return named
     if (rank := _RANK.search(cause.evidence)) and nodes and int(rank[1]) < ranks:
@@ -67,11 +65,6 @@ def failed_nodes(text: str) -> list[str]:
         return []
 
 
-def log_end(path: Path, offset: int) -> str:
-    """`offset` is the byte at which the attempt starts."""
-    try:
-        with path.open("rb") as file:
-            file.seek(max(offset, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
+def log_ends(logs: Sequence[Path], starts: Sequence[int]) -> list[str]:
+    """`starts` has the byte at which the attempt starts in each."""
+    return [tail_of(log, start, _TAIL_BYTES) for log, start in zip(logs, starts, strict=False)]

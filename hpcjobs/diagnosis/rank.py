@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
+from itertools import chain, repeat, takewhile
 from pathlib import Path
 
 from hpcjobs.diagnosis.causes import Cause, JobFacts, Role, all_rules
@@ -38,39 +38,33 @@ _TASK_ENDED = re.compile(r"error: (?P<node>\S+): tasks? (?P<first>\d+)\S*: (?:(?
 _STOPPED = "stopped-for-requeue"
 _SIGTERM = 143
 
-Offsets = int | Sequence[int]
+
+def diagnose(logs: Sequence[Path], facts: JobFacts | None = None, starts: Sequence[int] = ()) -> list[Cause]:
+    """Root cause first. `starts` has the byte at which the latest output starts in each log."""
+    return [item.as_cause() for item in _diagnose(logs, facts or JobFacts("UNKNOWN"), starts, read_chunks)]
 
 
-def by_log(offset: Offsets) -> dict[int, int]:
-    return dict(enumerate([offset] if isinstance(offset, int) else offset))
-
-
-def diagnose(logs: Sequence[Path], facts: JobFacts | None = None, offset: Offsets = 0) -> list[Cause]:
-    """Root cause first. `offset` is the byte at which the latest output starts: in the first log, or in each."""
-    return [item.as_cause() for item in _diagnose(logs, facts or JobFacts("UNKNOWN"), offset, read_chunks)]
-
-
-def root_cause(logs: Sequence[Path], facts: JobFacts, offset: Offsets) -> Evidence:
+def root_cause(logs: Sequence[Path], facts: JobFacts, starts: Sequence[int]) -> Evidence:
     """Of a job that has failed, with its traceback and what followed it."""
-    return _diagnose(logs, facts, offset, read_chunks)[0]
+    return _diagnose(logs, facts, starts, read_chunks)[0]
 
 
-def in_brief(logs: Sequence[Path], facts: JobFacts, offset: Offsets) -> str:
+def in_brief(logs: Sequence[Path], facts: JobFacts, starts: Sequence[int]) -> str:
     """The root cause in a few words. The middle of a large log is not read."""
-    return next((item.in_brief() for item in _diagnose(logs, facts, offset, read_ends)), "")
+    return next((item.in_brief() for item in _diagnose(logs, facts, starts, read_ends)), "")
 
 
 def _diagnose(
-    logs: Sequence[Path], facts: JobFacts, offset: Offsets, read: Callable[[Path, int], Iterable[Chunk]]
+    logs: Sequence[Path], facts: JobFacts, starts: Sequence[int], read: Callable[[Path, int], Iterable[Chunk]]
 ) -> list[Evidence]:
     if state_of(facts) == "COMPLETED":
         return []
     if is_waiting(facts):
         return [why_waiting(facts)]
-    readers, starts = [], by_log(offset)
-    for index, path in enumerate(dict.fromkeys(logs)):
+    readers = []
+    for path, start in zip(dict.fromkeys(logs), chain(starts, repeat(0)), strict=False):
         with suppress(OSError):
-            readers.append(LogReader(str(path)).read(lines_of(excerpts_of(read(path, starts.get(index, 0))))))
+            readers.append(LogReader(str(path)).read(lines_of(excerpts_of(read(path, start)))))
     return with_hangs_explained(_weigh(readers, facts), facts.hung_for)
 
 

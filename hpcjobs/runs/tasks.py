@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from hpcjobs.core.files import tail_of
 from hpcjobs.runs.folder import CANCELLED, EXIT_STATUS, REQUEUES, STARTED, USAGE, JobRecord, Queued, Run, Submission
 from hpcjobs.slurm.options import Directives
 from hpcjobs.slurm.packs import PackShape
@@ -62,12 +63,7 @@ def _small_file(path: Path) -> str:
 
 
 def _last_start_in(log: Path, offset: int) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(offset, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-            return file.read().decode(errors="replace").rpartition("\nhpcjobs: start ")[2]
-    except OSError:
-        return ""
+    return tail_of(log, offset, _LOG_TAIL_BYTES).rpartition("\nhpcjobs: start ")[2]
 
 
 def ran_out_of_memory(log: Path, offset: int) -> bool:

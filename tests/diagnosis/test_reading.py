@@ -59,7 +59,7 @@ def test_a_pipe_is_read_from_an_offset(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     writer = threading.Thread(target=pipe.write_bytes, args=[b"Killed\n" + ERROR], daemon=True)
     writer.start()
-    assert [(cause.id, cause.line) for cause in diagnose([pipe], offset=7)] == [("gpu-out-of-memory", 2)]
+    assert [(cause.id, cause.line) for cause in diagnose([pipe], starts=[7])] == [("gpu-out-of-memory", 2)]
     writer.join()
 
 

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from hpcjobs.diagnosis.cures import log_end
+from hpcjobs.diagnosis.cures import log_ends
 from hpcjobs.runs.packs import progress_of
 from hpcjobs.runs.retries import Start, save_starts, starts_of
 from hpcjobs.runs.tasks import Task, read_status_files
@@ -49,7 +49,7 @@ class Member:
 
     def logged(self) -> str:
         """The end of what its latest start has logged."""
-        return "\n".join(map(log_end, self.logs, self.start.log_sizes))
+        return "\n".join(log_ends(self.logs, self.start.log_sizes))
 
     def say(self, message: str) -> None:
         """In its log, which may be full. The output of a step that has outlived the job's shell goes nowhere."""
