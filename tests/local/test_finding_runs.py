@@ -60,6 +60,7 @@ def test_status_shows_time_nodes_what_was_set_and_the_note_but_no_token(project)
     assert (api.status().note, api.status().overrides) == ("better", run["set"])
     for damaged in ("", "[]", '{"format": 1}', '{"format": 1, "overrides": 3, "note": []}'):
         labels.write_text(damaged)
+        assert (api.status().overrides, api.status().note) == ({}, None)
         for found in (api.status(), api.list_runs(), api.report()):
             assert [(each.severity, each.file) for each in found.findings] == [("warning", str(labels))]
     labels.unlink()

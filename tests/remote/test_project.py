@@ -86,6 +86,7 @@ def test_results_and_pages_come_to_the_laptop_and_do_not_travel_back(laptop):
     assert laptop.there("report", "--html").ok().err == f"wrote report-{run}.html\n"
     assert run in (laptop.folder / f"report-{run}.html").read_text()
     laptop.there("report", "--html", f"report-{run}.html").ok()
+    assert "hpcjobs did not write it" in laptop.there("report", "--html", "job.yaml").err
     laptop.write("mine.html", "<!doctype html><title>Notes on hpcjobs</title>")
     assert "hpcjobs did not write it" in laptop.there("report", "--html", "mine.html").err
     for output, more in (("one.sh", ()), ("several", ("--sweep", "time=1m,2m"))):
