@@ -68,8 +68,9 @@ def public_statuses(statuses: list[RunStatus]) -> list[Status]:
 
 def _status(status: RunStatus, causes: dict[str | None, str], findings: list[Finding]) -> Status:
     run, jobs = status.run, [public_job(job, causes.get(job.task.id)) for job in status.jobs]
-    labels = latest_labels(run, findings := list(findings))
-    return Status(run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings, *labels)
+    damaged: list[Finding] = []
+    labels = latest_labels(run, damaged)
+    return Status(run.id, run.record.name, run.path, status.state, jobs, run.record.code, findings + damaged, *labels)
 
 
 def public_job(job: JobStatus, cause: str | None = None) -> Job:

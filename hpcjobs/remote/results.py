@@ -78,10 +78,8 @@ class Results:
         except FileNotFoundError:
             return
         target = path.resolve().name if path.is_symlink() else name  # As with `best -> epoch-9.pt`.
-        name, is_checkpoint = (
-            portable(name),
-            any(map(_CHECKPOINT.search, (name, target))) and not _READABLE.search(name),
-        )
+        is_checkpoint = any(map(_CHECKPOINT.search, (name, target))) and not _READABLE.search(name)
+        name = portable(name)
         if is_checkpoint and found.st_size > LARGE_BYTES and not self._with_checkpoints:
             self.left_out[name] = found.st_size
         elif stat.S_ISREG(found.st_mode):

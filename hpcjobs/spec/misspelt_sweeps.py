@@ -38,7 +38,10 @@ def misspelt_sweep(node: Node, args: Container[str] = ()) -> Iterator[Finding]:
             if (parts := re.fullmatch(r"(.+?)\.((?:range\.)?[^.]+)", key)) and key.removeprefix("args.") not in args:
                 maps.setdefault(parts[1], {})[parts[2]] = value
         for axis, entries in maps.items():
-            yield from _described_axis(axis, entries) if axis.partition(".")[0] in RECIPE_KEYS else ()
+            if axis in ("args", "env"):
+                yield from _nameless_sources(axis, entries)
+            elif axis.partition(".")[0] in RECIPE_KEYS:
+                yield from _described_axis(axis, entries)
 
 
 def _unknown_key(key: str, node: Node) -> Iterator[Finding]:
@@ -80,23 +83,25 @@ def _sources_in_rows(rows: list[Mapping], args: Container[str]) -> Iterator[Find
             yield _by_key(key, node, message, "remove the dashes, or list the points")
 
 
+def _nameless_sources(axis: str, entries: dict[str, Node]) -> Iterator[Finding]:
+    for word, node in entries.items():
+        if word in SOURCES and isinstance(node, Scalar):
+            message = f"this passes one {'argument' if axis == 'args' else 'variable'} called `{word}`"
+            yield _doubt(node, message, f"name the one to sweep: `{axis}.NAME: {{{word}: ...}}`")
+
+
 def _described_axis(axis: str, entries: dict[str, Node]) -> Iterator[Finding]:
     """A map that was meant to give values: W&B's `{values: [...]}` or `{min: 0, max: 1}`, or nearly a source.
 
     The real sources are lists by now.
     """
+    is_alone = len(entries) == 1
     for word, node in entries.items():
         is_one_value = isinstance(node, Scalar)
-        is_alone = len(entries) == 1
         kind = word.partition(".")[0] if word.partition(".")[0] in SOURCES else None
         if is_alone and is_one_value and not kind:
             kind = _OTHER_NAMES.get(word) or (nearest(word, SOURCES, 0.8) if len(word) <= 5 else None)
         message = f"this sets `{axis}.{word}` and not `{axis}`"
-        if axis in ("args", "env"):
-            if word in SOURCES and is_one_value:
-                message = f"this passes one {'argument' if axis == 'args' else 'variable'} called `{word}`"
-                yield _doubt(node, message, f"name the one to sweep: `{axis}.NAME: {{{word}: ...}}`")
-            continue
         if kind and (is_one_value or is_alone):
             message += f", since `{kind}` lists values only as a map of its own, with one text"
             fix = f"write `{axis}: {{{kind}: {_source_text(kind, word, entries)}}}`"
