@@ -120,8 +120,7 @@ def _lines(path: Path, place: Place) -> list[tuple[Place, str]]:
 
 
 def _matches(pattern: str, folder: str, place: Place) -> list[str]:
-    found = glob.iglob(pattern, root_dir=folder or None, recursive=True)
-    names = set(itertools.islice(found, MAX_POINTS + 1))
+    names = set(itertools.islice(_names(pattern, folder or None), MAX_POINTS + 1))
     if len(names) > MAX_POINTS:
         message = f"`{pattern}` matches more than {MAX_POINTS:,} files, which is the limit for a sweep's points"
         raise refusal("too-large", place, message, "use a narrower pattern, or give each point a folder of files")
@@ -133,6 +132,25 @@ def _matches(pattern: str, folder: str, place: Place) -> list[str]:
         message = f"the name {odd!a} holds a control character, or is not UTF-8"
         raise refusal("encoding", place, message, "rename the file")
     return sorted(names, key=_in_counting_order)
+
+
+def _names(pattern: str, root: str | None) -> abc.Iterator[str]:
+    """As `glob.iglob`, whose own `**` goes round a circle of links and lists the same files again and again."""
+    head, *tail = re.split(r"(?<![^/])\*\*(?![^/])", pattern, maxsplit=1)
+    if not tail:
+        yield from glob.iglob(pattern, root_dir=root)
+        return
+    for top in glob.iglob(head, root_dir=root) if head else [""]:
+        for folder in _folders(top, root, ()):
+            yield from _names(glob.escape(folder) + (tail[0] or "/*").lstrip("/"), root)
+
+
+def _folders(top: str, root: str | None, above: tuple[Path, ...]) -> abc.Iterator[str]:
+    real = Path(os.path.realpath(Path(root or "", top)))
+    if not any(each.is_relative_to(real) for each in above):
+        yield top
+        for folder in glob.iglob(f"{glob.escape(top)}*/", root_dir=root):
+            yield from _folders(folder, root, (*above, real))
 
 
 def _in_counting_order(name: str) -> tuple[list[int | str], str]:

@@ -1,5 +1,6 @@
 """A sweep's values from `range`, `lines` and `glob`."""
 
+import glob
 import json
 import os
 
@@ -53,6 +54,26 @@ def test_a_glob_counts_and_starts_at_the_working_folder(project, monkeypatch):
     found = points(project, "workdir: $WORK\nsweep: {args.x: {glob: data/**/*.wav}}\n")
     assert [each["args.x"] for each in found] == ["data/2.wav", "data/10.wav", "data/deep/1.wav"]
     assert values(project, "{glob: $WORK/data/*.txt}") == [f"{project.folder}/work/data/2.txt"]
+
+
+@pytest.mark.parametrize("pattern", ["**/*.wav", "**", "d*/**/b*/**/*.wav", "data/**/", "data/**/**/1.wav", "data/a**"])
+def test_two_stars_match_as_in_python(project, pattern):
+    for name in ("1.wav", "a[1]/1.wav", "a[1]/b c/2.wav", "b/deep/3.wav", ".cache/4.wav"):
+        project.write(f"work/data/{name}", "")
+    (project.folder / "work/data/link").symlink_to("b")
+    found = points(project, f"workdir: work\nsweep: {{args.x: {{glob: '{pattern}'}}}}\n")
+    expected = set(glob.glob(pattern, root_dir=project.folder / "work", recursive=True))
+    assert sorted(each["args.x"] for each in found) == sorted(expected)
+
+
+def test_two_stars_do_not_go_round_a_circle_of_links(project):
+    project.write("data/a/1.wav", "")
+    project.write("other/2.wav", "")
+    for link, target in {"data/self": ".", "data/a/up": "../..", "data/b": "../other", "other/c": "../data"}.items():
+        (project.folder / link).symlink_to(target)
+    assert values(project, "{glob: 'data/**/*.wav'}") == ["data/a/1.wav", "data/b/2.wav"]
+    with pytest.raises(Refusal, match="matches nothing"):
+        values(project, "{glob: 'data/**/*.mp3'}")
 
 
 def test_sources_cross_with_lists_and_stand_in_steps(project):
