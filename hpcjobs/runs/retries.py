@@ -1,8 +1,9 @@
 """What a job with `retry` notes about each of its starts, in its own folder. Only the job writes that file."""
 
+import os
 from dataclasses import asdict, dataclass, field
 
-from hpcjobs.core.findings import Refusal
+from hpcjobs.core.findings import Place, Refusal, refusal
 from hpcjobs.runs.folder import read_record, write_record
 from hpcjobs.runs.silence import hung_for
 from hpcjobs.runs.status import JobStatus
@@ -30,15 +31,26 @@ class Start:
 
 
 def all_starts(task: Task) -> list[Start]:
+    """Refuses a file that it cannot read: a job that took it for empty would count its retries from zero."""
+    path = task.folder / RETRIES
     try:
-        return [Start(**entry) for entry in read_record(task.folder / RETRIES)["starts"]]
-    except (Refusal, KeyError, TypeError):
-        return []
+        return [Start(**entry) for entry in read_record(path)["starts"]] if os.path.exists(path) else []
+    except (KeyError, TypeError):
+        message, fix = "the run's record is damaged: it has no list of starts", "remove the file"
+        raise refusal("damaged-run", Place(str(path)), message, fix) from None
 
 
 def starts_of(task: Task) -> list[Start]:
     """Those of its latest submission: `resume` begins the count anew."""
     return [start for start in all_starts(task) if start.submission == task.submission.number]
+
+
+def _readable_starts(task: Task) -> list[Start]:
+    """`retries_of` names a damaged file, so the rest of a report can do without it."""
+    try:
+        return starts_of(task)
+    except Refusal:
+        return []
 
 
 def save_starts(task: Task, starts: list[Start]) -> None:
@@ -48,12 +60,12 @@ def save_starts(task: Task, starts: list[Start]) -> None:
 
 def memory_now(task: Task) -> int | None:
     """The MiB a node that its retries have given it; None if it has what its script asks for."""
-    return max((start.memory for start in starts_of(task) if start.memory), default=None)
+    return max((start.memory for start in _readable_starts(task) if start.memory), default=None)
 
 
 def bad_nodes(task: Task) -> list[str]:
     """Those that its retries have found at fault."""
-    return list(dict.fromkeys(node for start in starts_of(task) for node in start.bad_nodes))
+    return list(dict.fromkeys(node for start in _readable_starts(task) for node in start.bad_nodes))
 
 
 def all_used(starts: list[Start]) -> str | None:
@@ -78,7 +90,12 @@ def retries_of(job: JobStatus) -> tuple[int, tuple[str, ...]]:
     is_in_slurm = (job.task.queued.id or "").isdecimal()
     if not (job.task.job.retries and is_in_slurm) or (job.state == "COMPLETED" and not job.restarts):
         return 0, ()
-    starts = starts_of(job.task)
+    try:
+        starts = starts_of(job.task)
+    except Refusal as refused:
+        (finding,) = refused.findings
+        fix = "remove the file to count anew" if finding.rule == "damaged-run" else finding.fix
+        return 0, (f"its retries are not known: {job.task.folder / RETRIES}: {finding.message}; {fix}",)
     lines = in_words(starts)
     return len(lines), (*lines, *filter(None, [_latest(job, starts[-1] if starts else None)]))
 

@@ -10,7 +10,7 @@ import pytest
 
 from hpcjobs import api
 from hpcjobs.lifecycle.retry import main
-from hpcjobs.runs.retries import NOT_TO_RUN
+from hpcjobs.runs.retries import NOT_TO_RUN, RETRIES
 from tests.support import header_of, shellcheck
 
 MEMORY = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed."
@@ -287,6 +287,25 @@ def test_status_tells_of_a_decision_that_is_being_made_or_never_was(slurm):
     assert slurm.notes == ("it has failed, and a retry is being decided",)
     slurm.state = "FAILED"
     assert "could not decide" in slurm.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "not JSON"), ('{"format": 1, "starts": [3]}', "no list of starts"), ('{"format": 99}', "upgrade hpcjobs")],
+)
+def test_a_count_that_cannot_be_read_is_named_and_does_not_begin_anew(slurm, text, cause):
+    assert slurm.submit("retry: 1").start().end(STALE)
+    (file := slurm.run.dir / RETRIES).write_text(text)
+    with pytest.raises(SystemExit, match=RETRIES):
+        slurm.start()
+    with pytest.raises(SystemExit, match=RETRIES):
+        slurm.end(STALE)
+    assert (slurm.restarts, file.read_text()) == (1, text)
+    slurm.state = "FAILED"
+    (told,) = slurm.notes
+    assert f"{file}: " in told
+    assert cause in told
+    assert api.report(slurm.run)
 
 
 def test_submit_says_where_the_site_stands_in_the_way(slurm):
