@@ -35,6 +35,7 @@ _CLASS_NAME = re.compile(r"[A-Z][a-z]+[A-Z]\w+(?::|$)|\w+\.(?:\w+\.)*\w+: ")
 _OTHER_VOICE = re.compile(r"\b(?:wandb|srun|INFO|WARNING)\b|Warning: |\d\d:\d\d:\d\d")
 _NATIVE_FRAME = re.compile(r"\s*frame #\d+: ")
 _REPORTED_RANK = re.compile(r"\s*rank\s*: (\d+) \(local_rank")
+_REPORT_HEADING = re.compile(r"\S+ FAILED|Failures:")
 _RANK_IN_TEXT = re.compile(r"\b(local_rank:|task|process rank) (\d+)")
 _SAME_MESSAGE_LINES = 6
 _LINES_BETWEEN_FRAMES = 20
@@ -109,7 +110,7 @@ class LogReader:
         if TRACEBACK in message and not (message.lstrip().startswith("#") or message.endswith(('"', "'", ","))):
             self._open_traceback(line, state)
             return
-        self._follow_torchrun_report(message)
+        self._follow_torchrun_report(line)
         # Accelerate prints its program's whole error output again, as the text of a RuntimeError.
         is_repeated = message.startswith("RuntimeError: ") and message.partition(" ")[2] in self._messages
         if _NATIVE_FRAME.match(message) or _follow_frames(message, state) or (is_repeated and not state.frames):
@@ -196,10 +197,12 @@ class LogReader:
         state.chain = [*state.chain[-9:], evidence]
         self.evidence.append(evidence)
 
-    def _follow_torchrun_report(self, message: str) -> None:
-        if message.startswith(ROOT_CAUSE):
+    def _follow_torchrun_report(self, line: Line) -> None:
+        if line.message.startswith(ROOT_CAUSE):
             self._in_root_cause, self._reported_rank = True, ""
-        elif self._in_root_cause and (rank := _REPORTED_RANK.match(message)):
+            headings = (each for each in self.last_lines if _REPORT_HEADING.fullmatch(each.message))
+            self.understood.update(each.number for each in (*headings, line))
+        elif self._in_root_cause and (rank := _REPORTED_RANK.match(line.message)):
             self._reported_rank = f"rank {rank[1]}"
 
     def _name_ranks(self) -> None:

@@ -16,6 +16,7 @@ TIME_LIMIT = CANCELLED.replace(":00 ***", ":00 DUE TO TIME LIMIT ***")
 REQUEUED = CANCELLED.replace(":00 ***", ":00 DUE TO JOB REQUEUE ***")
 OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.\n"
 EXITED = "srun: error: n1: task 0: Exited with exit code 1\n"
+THREAD_LEFT = "terminate called without an active exception\n"
 CHAINED = "\nDuring handling of the above exception, another exception occurred:\n\n"
 TRAINING = "".join(f"epoch {epoch} loss 0.5\n" for epoch in range(30))
 
@@ -27,6 +28,7 @@ def raised(exception, prefix=""):
 
 def torchrun_report(rank, status):
     return raised("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ") + (
+        "train.py FAILED\n------\nFailures:\n  <NO_OTHER_FAILURES>\n------\n"
         "Root Cause (first observed failure):\n[0]:\n  host      : n2\n"
         f"  rank      : {rank} (local_rank: 1)\n  exitcode  : {status} (pid: 77)\n  error_file: <N/A>\n"
     )
@@ -82,6 +84,14 @@ CASES = {
         "cp: cannot stat 'data': No such file or directory\n" + EXITED,
         "relative-path-not-found",
     ),
+    "torchrun's headings are no last words": (torchrun_report(1, -6), "aborted"),
+    "last words before an abort": ("cannot map the table\n" + torchrun_report(1, -6), "unknown aborted"),
+    "abort at exit": (TRAINING + THREAD_LEFT + torchrun_report(1, -6), "thread-at-exit aborted"),
+    "abort after a timeout": (WATCHDOG + THREAD_LEFT, "collective-timeout"),
+    "abort after a complaint": ("ERROR: no flux\n" + THREAD_LEFT, "unknown thread-at-exit"),
+    "abort at an exception's exit": (raised("KeyError: 'x'") + THREAD_LEFT + torchrun_report(1, -6), "exception"),
+    "abort at a signal's exit": (TIME_LIMIT + THREAD_LEFT, "time-limit"),
+    "abort of a rank whose peer failed": (raised(PEER_LOST) + THREAD_LEFT + OOM_KILL, "host-out-of-memory"),
     "old warning": ("UserWarning: This DataLoader will create 8 worker processes\n" + TRAINING + EXITED, "unknown"),
     "last words before MPI's": ("ERROR: no flux\nMPI_ABORT was invoked on rank 1\n", "unknown mpi-rank-failed"),
     "a complaint, then a signal": ("could not find gcc\n" + raised(SIGTERM), "terminated"),
