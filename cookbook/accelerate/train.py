@@ -1,5 +1,7 @@
 """An ordinary Accelerate program."""
 
+import time
+
 import torch
 from accelerate import Accelerator
 from torch.utils.data import DataLoader, TensorDataset
@@ -18,3 +20,4 @@ for batch, targets in loader:
     seen += len(accelerator.gather(targets))
 accelerator.print(f"{accelerator.num_processes} processes saw {seen} samples in {accelerator.mixed_precision}")
 accelerator.end_training()
+time.sleep(0.1)  # On CPUs, gloo can abort a process that exits at once.

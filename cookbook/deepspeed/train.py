@@ -1,6 +1,7 @@
 """An ordinary DeepSpeed program, with ZeRO."""
 
 import argparse
+import time
 
 import deepspeed
 import torch
@@ -17,3 +18,4 @@ for _ in range(20):
     engine.step()
 print(f"rank {engine.global_rank} of {engine.world_size} has weights that sum to {model.weight.sum():.5f}")
 torch.distributed.destroy_process_group()
+time.sleep(0.1)  # On CPUs, gloo can abort a process that exits at once.

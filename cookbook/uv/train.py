@@ -1,6 +1,7 @@
 """Fits a line with DistributedDataParallel."""
 
 import argparse
+import time
 
 import torch
 import torch.distributed as dist
@@ -23,3 +24,4 @@ for _ in range(options.steps):
 if dist.get_rank() == 0:
     print(f"{dist.get_world_size()} ranks found the slope {line.weight.item():.2f}")
 dist.destroy_process_group()
+time.sleep(0.1)  # On CPUs, gloo can abort a process that exits at once.

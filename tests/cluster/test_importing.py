@@ -109,12 +109,13 @@ def test_torchrun_on_two_nodes(login, torch_venv):
     login.write(
         "sum.py",
         """
-        import os, sys, torch, torch.distributed as dist
+        import os, sys, time, torch, torch.distributed as dist
         dist.init_process_group("gloo")
         total = torch.tensor([dist.get_rank() + 1])
         dist.all_reduce(total)
         os.write(1, f"= {dist.get_rank()} of {dist.get_world_size()}: {total.item()} {sys.argv[1:]}\\n".encode())
         dist.destroy_process_group()
+        time.sleep(0.1)  # On CPUs, gloo can abort a process that exits at once.
         """,
     )
     body = f"""
