@@ -23,7 +23,7 @@ HANGS = """
         reader, writer = os.pipe()
         while os.write(writer, b"12345678") and os.read(reader, 8):
             time.sleep(0.05)
-    print("own sitecustomize:", os.environ.get("OWN"))
+    print(f"own sitecustomize: {os.environ.get('OWN')}")
     if os.environ["RANK"] == "1":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         libc, mutex = ctypes.PyDLL(None), ctypes.create_string_buffer(64)
