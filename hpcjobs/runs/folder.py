@@ -174,7 +174,7 @@ class Run:
             user = data["user"] if "user" in data else path.stat().st_uid
             return _typed(Submission, {**data, "queued": queued, "user": user})
         except (LookupError, TypeError) as problem:
-            raise _damaged(path, f"an entry is missing or wrong ({problem})") from None
+            raise damaged_record(path, f"an entry is missing or wrong ({problem})") from None
 
     def claim(self, submission: Submission) -> bool:
         """Record a submission before it is made. Of two processes that try the same number, one is told no."""
@@ -222,7 +222,7 @@ def _with_jobs(kind: type[T], path: Path) -> T:
     try:
         return _typed(kind, {**data, "jobs": [_typed(JobRecord, job) for job in data["jobs"]]})
     except (KeyError, TypeError) as problem:
-        raise _damaged(path, f"an entry is missing or wrong ({problem})") from None
+        raise damaged_record(path, f"an entry is missing or wrong ({problem})") from None
 
 
 def _typed(kind: type[T], data: dict[str, Any]) -> T:
@@ -249,17 +249,17 @@ def read_record(path: Path) -> dict[str, Any]:
         fix = "ask the run's owner to let you read it"
         raise refusal("unreadable-file", Place(str(path)), "you may not read this record of a run", fix) from None
     except OSError as problem:
-        raise _damaged(path, f"it cannot be read: {problem.strerror}") from None
+        raise damaged_record(path, f"it cannot be read: {problem.strerror}") from None
     except (ValueError, RecursionError):
-        raise _damaged(path, "it is not JSON") from None
+        raise damaged_record(path, "it is not JSON") from None
     if not isinstance(data, dict) or not isinstance(data.get("format"), int):
-        raise _damaged(path, "it has no format version")
+        raise damaged_record(path, "it has no format version")
     if data["format"] > RUN_FORMAT:
         message = f"the run has format {data['format']}, and this hpcjobs reads up to {RUN_FORMAT}"
         raise refusal("newer-format", Place(str(path)), message, "upgrade hpcjobs")
     return data
 
 
-def _damaged(path: Path, cause: str) -> Refusal:
+def damaged_record(path: Path, cause: str) -> Refusal:
     fix = "restore the file, or remove the run's folder once you have what you need from it"
     return refusal("damaged-run", Place(str(path)), f"the run's record is damaged: {cause}", fix)

@@ -3,8 +3,8 @@
 import os
 from dataclasses import asdict, dataclass, field
 
-from hpcjobs.core.findings import Place, Refusal, refusal
-from hpcjobs.runs.folder import read_record, write_record
+from hpcjobs.core.findings import Refusal
+from hpcjobs.runs.folder import damaged_record, read_record, write_record
 from hpcjobs.runs.silence import hung_for
 from hpcjobs.runs.status import JobStatus
 from hpcjobs.runs.tasks import SIGNALLED, Task, read_status_files
@@ -36,8 +36,7 @@ def all_starts(task: Task) -> list[Start]:
     try:
         return [Start(**entry) for entry in read_record(path)["starts"]] if os.path.exists(path) else []
     except (KeyError, TypeError):
-        message, fix = "the run's record is damaged: it has no list of starts", "remove the file"
-        raise refusal("damaged-run", Place(str(path)), message, fix) from None
+        raise damaged_record(path, "it has no list of starts") from None
 
 
 def starts_of(task: Task) -> list[Start]:

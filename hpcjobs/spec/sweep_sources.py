@@ -135,7 +135,10 @@ def _matches(pattern: str, folder: str, place: Place) -> list[str]:
 
 
 def _names(pattern: str, root: str | None) -> abc.Iterator[str]:
-    """As `glob.iglob`, whose own `**` goes round a circle of links and lists the same files again and again."""
+    """As `glob.iglob`, whose own `**` goes round a circle of links and lists the same files again and again.
+
+    `data/**` gives what is below `data`, without that folder itself.
+    """
     head, *tail = re.split(r"(?<![^/])\*\*(?![^/])", pattern, maxsplit=1)
     if not tail:
         yield from glob.iglob(pattern, root_dir=root)
